@@ -1,0 +1,1 @@
+"""One module for each step: read a unit, call a model, hand back the result."""
