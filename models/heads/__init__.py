@@ -1,0 +1,1 @@
+"""Networks that score candidate views without a mesh."""

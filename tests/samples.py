@@ -1,0 +1,67 @@
+"""Small synthetic cache samples whose labels can be learned: views that face away from the known points gain most."""
+
+import numpy as np
+
+from models.cameras import Pinhole
+from models.poses import invert, levelled, look, rigid, transform
+
+CAMERA = Pinhole(120, 120, 60.0, 60.0, 59.5, 59.5)
+EXTENT = np.array([-2.0, 2, 0, 4, -2, 2])
+POSES = ("world_from_camera", "world_from_reference", "trajectory", "world_from_voxel")
+LABEL_ARRAYS = ("rri", "camera", "points", "obs_count", "inv_dist_std", "views_so_far", *POSES[:3])
+
+
+def make_sample(seed=0, *, candidates=12, points=300, side=12, network=False, neck=0, camera=CAMERA):
+    """`side` is the voxel grid's (0 for labels only); `network` adds occ_pr and cent_pr, `neck` that many features."""
+    rng = np.random.default_rng(seed)
+    centre, yaw = np.append(rng.uniform(-5, 5, 2), 1.6), rng.uniform(-np.pi, np.pi)
+    trajectory = look(centre + np.linspace(1, 0, 5)[:, None] * [0.4, -0.3, 0.02], yaw + np.linspace(0.3, 0, 5), -0.2)
+    reference = trajectory[-1]
+    offsets = rng.uniform(-1, 1, (candidates, 3)) * [1.5, 1.5, 0.3]
+    views = look(centre + offsets, rng.uniform(-np.pi, np.pi, candidates), rng.uniform(-0.4, 0.4, candidates))
+    known = look(centre, yaw + rng.uniform(-1.5, 1.5))
+    cloud = transform(known, rng.uniform([-2.5, -1.2, 1.5], [2.5, 1.6, 3.5], (points, 3)))
+    facing_away = (1 - views[:, :3, 2] @ known[:3, 2]) / 2
+    sample = {
+        "rri": (0.5 * facing_away**2 * rng.uniform(0.9, 1.1, candidates)).astype(np.float32),
+        "world_from_camera": views,
+        "camera": camera.to_array(),
+        "world_from_reference": reference,
+        "trajectory": trajectory,
+        "points": cloud.astype(np.float32),
+        "obs_count": rng.integers(1, 20, points).astype(np.int32),
+        "inv_dist_std": rng.uniform(0.001, 0.01, points).astype(np.float32),
+        "views_so_far": np.array(1 + seed % 3),
+    }
+    if not side:
+        return sample
+    world_from_voxel = levelled(reference) @ rigid([[1, 0, 0], [0, 0, -1], [0, 1, 0]], [0, 0, 0])
+    cells = np.floor((transform(invert(world_from_voxel), cloud) - EXTENT[::2]) * side / 4).astype(int)
+    shape = (side,) * 3
+    occupied = np.zeros(shape, np.uint8)
+    occupied[tuple(cells[((cells >= 0) & (cells < side)).all(1)].T[::-1])] = 1
+    counts = (rng.integers(0, 21, shape) * (rng.random(shape) < 0.6)).astype(np.uint8)
+    sample |= {
+        "occ_input": occupied,
+        "counts": counts,
+        "free_input": ((counts > 0) & (rng.random(shape) < 0.5)).astype(np.uint8),
+        "world_from_voxel": world_from_voxel,
+        "voxel_extent": EXTENT,
+    }
+    if network:
+        sample |= {name: rng.random(shape).astype(np.float16) for name in ("occ_pr", "cent_pr")}
+    if neck:
+        sample["neck"] = rng.normal(size=(neck, *shape)).astype(np.float16)
+    return sample
+
+
+def moved(sample, yaw, shift):
+    """The same snippet in a world that is turned about the vertical and shifted."""
+    cos, sin = np.cos(yaw), np.sin(yaw)
+    motion = rigid([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]], shift)
+    poses = {name: motion @ sample[name] for name in POSES if name in sample}
+    return sample | poses | {"points": transform(motion, sample["points"]).astype(np.float32)}
+
+
+def shapes_of(sample):
+    return {name: array.shape for name, array in sample.items()}
