@@ -1,0 +1,118 @@
+"""Meshes and point clouds as users have them, to metres with z up."""
+
+import io
+import posixpath
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+from fsspec.core import url_to_fs
+
+from cache.atek_layout import mesh_name
+from cache.errors import DataError
+from cache.meshes_parsers import Polygons, check_counts, parse_obj, parse_ply, parse_scene
+from cache.meshes_polygons import triangulate
+from cache.records import Mesh
+
+MAX_FILE_BYTES = 2**33
+MAX_COORDINATE = 1e8
+
+Z_UP_FROM = {"z": np.eye(3), "y": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])}
+"""By a file's up axis, the rotation into our world."""
+
+_Parsers = dict[str, Callable[[bytes], Polygons]]
+_MESH_PARSERS: _Parsers = {
+    ".ply": parse_ply,
+    ".obj": parse_obj,
+    ".stl": partial(parse_scene, file_type="stl"),
+    ".glb": partial(parse_scene, file_type="glb"),
+}
+_POINT_PARSERS: _Parsers = {
+    ".ply": parse_ply,
+    ".obj": parse_obj,
+    ".npy": lambda content: Polygons(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)),
+    ".xyz": lambda content: Polygons(np.loadtxt(io.StringIO(content.decode("utf-8-sig")), usecols=(0, 1, 2), ndmin=2)),
+}
+
+
+def find_mesh(scene: str, shard_url: str, meshes_dir: str | None) -> str:
+    """`scene_ply_<scene>.ply` (or .obj, .stl, .glb) in `meshes_dir`, or else beside the shard or its folder."""
+    beside = posixpath.dirname(str(shard_url))
+    folders = [str(meshes_dir)] if meshes_dir else [beside, posixpath.dirname(beside)]
+    for folder in folders:
+        for suffix in _MESH_PARSERS:
+            url = posixpath.join(folder, mesh_name(scene, suffix))
+            fs, path = url_to_fs(url)
+            if fs.isfile(path):
+                return url
+    hint = "" if meshes_dir else "; name the meshes' folder with --meshes"
+    raise DataError(f"{posixpath.join(folders[0], mesh_name(scene))}: the mesh of scene {scene} is missing{hint}")
+
+
+def load_mesh(url: str, *, up: str = "z", scale: float = 1.0) -> Mesh:
+    """`scale` is metres per unit of the file. Vertices keep the file's precision, and faces its order if all are triangles."""
+    with _parsed(str(url), _MESH_PARSERS) as (vertices, corners, counts):
+        if len(corners) and not 0 <= corners.min() <= corners.max() < len(vertices):
+            raise ValueError(f"a face names a vertex that is not among its {len(vertices):,}")
+        if corners.dtype.kind == "f" and (corners != np.floor(corners)).any():
+            raise ValueError("a face's vertex number is not a whole number")
+        vertices, corners = _to_world(vertices, up, scale), corners.astype(np.int32, copy=False)
+        if not np.abs(vertices).max(initial=0) <= MAX_COORDINATE:  # Harmless if no face uses them.
+            used, corners = np.unique(corners, return_inverse=True)
+            vertices = vertices[used]
+            if not np.abs(vertices).max(initial=0) <= MAX_COORDINATE:
+                raise ValueError(f"a face has a vertex that is not finite, or beyond {MAX_COORDINATE:.0e} m")
+        faces = triangulate(vertices, corners, counts)
+        if not len(faces):
+            raise ValueError("it has no faces, and a mesh is needed")
+        check_counts(faces=len(faces))
+        return Mesh(vertices, np.require(faces, np.int32, ["C", "W", "A"]))
+
+
+def load_points(url: str, *, up: str = "z", scale: float = 1.0) -> np.ndarray:
+    """(P, 3), without the rows that are not finite."""
+    with _parsed(str(url), _POINT_PARSERS) as (points, _, _):
+        if points.ndim != 2 or points.shape[1] != 3 or points.dtype.kind not in "fiu":
+            raise ValueError(f"it holds {points.dtype} of shape {points.shape}, not numbers of shape (N, 3)")
+        points = _to_world(points[np.isfinite(points).all(axis=1)], up, scale)
+        if not len(points):
+            raise ValueError("it has no points")
+        return points
+
+
+def encode_ply(mesh: Mesh) -> bytes:
+    """Binary PLY, in the vertices' own precision."""
+    kind, dtype = ("float", "<f4") if mesh.vertices.dtype == np.float32 else ("double", "<f8")
+    header = (
+        f"ply\nformat binary_little_endian 1.0\nelement vertex {len(mesh.vertices)}\n"
+        + "".join(f"property {kind} {axis}\n" for axis in "xyz")
+        + f"element face {len(mesh.faces)}\nproperty list uchar int vertex_indices\nend_header\n"
+    )
+    faces = np.empty(len(mesh.faces), [("count", "u1"), ("corners", "<i4", 3)])
+    faces["count"], faces["corners"] = 3, mesh.faces
+    return b"".join([header.encode(), mesh.vertices.astype(dtype).tobytes(), faces.tobytes()])
+
+
+@contextmanager
+def _parsed(url: str, parsers: _Parsers) -> Iterator[Polygons]:
+    """Whatever is wrong with the file, here or in the caller's block, becomes a DataError that names it."""
+    suffix = posixpath.splitext(url)[1].lower()
+    if suffix not in parsers:
+        raise DataError(f"{url}: its name must end in one of {', '.join(parsers)}")
+    fs, path = url_to_fs(url)
+    try:
+        if (size := fs.size(path)) > MAX_FILE_BYTES:
+            raise ValueError(f"it has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+        with np.errstate(all="ignore"):
+            yield parsers[suffix](fs.cat_file(path))
+    except (OSError, ValueError, OverflowError, EOFError) as error:
+        raise DataError(f"{url}: {error}") from None
+
+
+def _to_world(points: np.ndarray, up: str, scale: float) -> np.ndarray:
+    if up not in Z_UP_FROM or not 0 < scale < np.inf:
+        raise ValueError(f"the up axis must be y or z and the scale positive, not {up!r} and {scale}")
+    single = points.dtype.kind == "f" and points.dtype.itemsize <= 4 and scale == 1
+    points = points.astype(np.float32 if single else np.float64, copy=False)
+    return points if up == "z" and scale == 1 else points @ (scale * Z_UP_FROM[up].T).astype(points.dtype)

@@ -1,0 +1,144 @@
+"""nerfstudio's transforms.json. There a camera is x right, y up, z backward, and pixel (0, 0) is centred at (0.5, 0.5)."""
+
+import json
+import math
+import posixpath
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import fsspec
+import numpy as np
+from fsspec.core import url_to_fs
+
+from cache.errors import DataError
+
+MAX_FILE_BYTES = 2**28
+
+_FLIP = np.diag([1.0, -1, -1, 1])
+_PINHOLE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL", "FULL_OPENCV")
+_DISTORTION = ("k1", "k2", "k3", "k4", "k5", "k6", "p1", "p2")
+
+
+class Views(NamedTuple):
+    """`world_from_camera` (N, 4, 4), and each view's camera as an array.
+
+    A pinhole is (width, height, fx, fy, cx, cy); a Fisheye624 is (width, height, its 15 parameters, valid radius).
+    """
+
+    world_from_camera: np.ndarray
+    cameras: list[np.ndarray]
+
+
+def read_transforms(url: str) -> Views:
+    """The views in the file's order. A frame's own intrinsics win over the shared ones."""
+    url = str(url)
+    fs, path = url_to_fs(url)
+    try:
+        if fs.size(path) > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+        document = json.loads(fs.cat_file(path))
+    except (OSError, ValueError, RecursionError) as error:
+        raise DataError(f"{url}: not readable as JSON: {error}") from None
+    frames = document.get("frames") if isinstance(document, dict) else None
+    if not frames or not isinstance(frames, list) or not all(isinstance(frame, dict) for frame in frames):
+        raise DataError(f'{url}: it needs "frames", a list of objects that each have a "transform_matrix"')
+    poses, cameras = [], []
+    for number, frame in enumerate(frames):
+        try:
+            poses.append(_pose(frame.get("transform_matrix")))
+            cameras.append(_camera(_given(document) | _given(frame), posixpath.dirname(url)))
+        except ValueError as error:
+            raise DataError(f"{url}: frame {number}: {error}") from None
+    return Views(np.array(poses), cameras)
+
+
+def write_transforms(url: str, world_from_camera: np.ndarray, camera: np.ndarray) -> None:
+    """Views (N, 4, 4) that share one camera, given as in `Views`."""
+    width, height, *rest = camera.tolist()
+    document: dict[str, Any] = {"camera_model": "OPENCV", "w": int(width), "h": int(height)}
+    if len(rest) > 4:
+        focal, cx, cy, *lens, radius = rest
+        document |= {"camera_model": "FISHEYE624", "distortion_params": lens, "fisheye_crop_radius": radius}
+        rest = [focal, focal, cx, cy]
+    document |= {"fl_x": rest[0], "fl_y": rest[1], "cx": rest[2] + 0.5, "cy": rest[3] + 0.5}
+    document["frames"] = [
+        {"file_path": f"images/view_{number:03d}.png", "transform_matrix": (pose @ _FLIP).tolist()}
+        for number, pose in enumerate(world_from_camera)
+    ]
+    fs, path = url_to_fs(str(url))
+    fs.pipe_file(path, json.dumps(document, indent=1).encode())
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _numbers(value: Any, name: str, *shapes: tuple[int, ...]) -> np.ndarray:
+    try:
+        array = np.array(value, dtype=np.float64)
+    except (ValueError, TypeError, OverflowError):
+        array = np.array(np.nan)
+    if not np.isfinite(array).all() or (shapes and array.shape not in shapes):
+        wanted = " x ".join(map(str, shapes[0])) + " finite numbers" if shapes and shapes[0] else "a finite number"
+        raise ValueError(f'"{name}" must be {wanted}, not {json.dumps(value)[:60]}')
+    return array
+
+
+def _pose(value: Any) -> np.ndarray:
+    matrix = _numbers(value, "transform_matrix", (4, 4), (3, 4))
+    if len(matrix) == 4 and not np.allclose(matrix[3], [0, 0, 0, 1], atol=1e-4):
+        raise ValueError('the last row of "transform_matrix" is not 0 0 0 1; is it transposed?')
+    u, stretch, vt = np.linalg.svd(matrix[:3, :3])
+    if np.abs(stretch - 1).max() > 0.02 or np.linalg.det(u @ vt) < 0:
+        raise ValueError('"transform_matrix" is not rigid: it scales, shears or mirrors')
+    pose = np.eye(4)
+    pose[:3] = matrix[:3]
+    if np.abs(stretch - 1).max() > 1e-9:  # Written with few digits.
+        pose[:3, :3] = u @ vt
+    return pose @ _FLIP
+
+
+def _camera(values: Mapping[str, Any], folder: str) -> np.ndarray:
+    def number(name: str, default: float | None = None) -> float:
+        if name not in values and default is None:
+            raise ValueError(f'"{name}" is missing')
+        return float(_numbers(values.get(name, default), name, ()))
+
+    def focal(axis: str, side: float) -> float | None:
+        if f"fl_{axis}" in values or f"camera_angle_{axis}" not in values:
+            return number(f"fl_{axis}") if f"fl_{axis}" in values else None
+        if not 1e-6 < (angle := number(f"camera_angle_{axis}")) < math.pi:
+            raise ValueError(f'"camera_angle_{axis}" is {angle}, but it is in radians, between 0 and pi')
+        return side / 2 / math.tan(angle / 2)
+
+    width, height = (number("w"), number("h")) if "w" in values or "h" in values else _image_size(values, folder)
+    if min(width, height) < 1 or width % 1 or height % 1:
+        raise ValueError(f'"w" and "h" must be whole numbers of pixels, not {width} and {height}')
+    given = [length for length in (focal("x", width), focal("y", height)) if length is not None]
+    if not given or min(given) <= 0:
+        raise ValueError('it needs a positive focal length, "fl_x", or a field of view, "camera_angle_x"')
+    fx, fy = given[0], given[-1]
+    centre = number("cx", width / 2) - 0.5, number("cy", height / 2) - 0.5
+
+    model = "OPENCV_FISHEYE" if values.get("is_fisheye") is True else values.get("camera_model", "OPENCV")
+    if model == "FISHEYE624" and fx == fy:
+        lens = _numbers(values.get("distortion_params"), "distortion_params", (12,))
+        return np.array([width, height, fx, *centre, *lens, number("fisheye_crop_radius", math.hypot(width, height))])
+    if model not in _PINHOLE_MODELS:
+        raise ValueError(f"the camera model {model!r} is not supported; use a pinhole, or FISHEYE624 with fl_x = fl_y")
+    for name in (*_DISTORTION, "distortion_params"):
+        if _numbers(values.get(name, 0), name).any():
+            raise ValueError(f'it has lens distortion ("{name}"), which is not rendered; set it to 0 to use a pinhole')
+    return np.array([width, height, fx, fy, *centre])
+
+
+def _image_size(values: Mapping[str, Any], folder: str) -> tuple[float, float]:
+    """Blender's exporter leaves the size to the images, and leaves ".png" off their names."""
+    from PIL import Image
+
+    name = posixpath.join(folder, str(values.get("file_path")).replace("\\", "/"))
+    try:
+        with fsspec.open(name if posixpath.splitext(name)[1] else name + ".png") as stream, Image.open(stream) as image:
+            return image.size
+    except (OSError, Image.DecompressionBombError):
+        raise ValueError('"w" and "h" are missing, and no image at "file_path" gives them') from None
