@@ -1,0 +1,80 @@
+"""The `pipeline` command. Each subcommand's module loads only when it is called, so that starting is instant."""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import click
+
+from cache.errors import DataError
+from models.errors import InputError
+
+
+class Entry(NamedTuple):
+    table: str
+    summary: str
+
+
+COMMANDS = {
+    "demo": Entry("demo", "Run everything on simulated scenes and write a report."),
+    "synth": Entry("synth", "Simulate walks through flats as ATEK shards with meshes."),
+    "label": Entry("label", "Sample candidate views and store their exact RRI."),
+    "cache-evl": Entry("evl", "Store EVL's volumes for each snippet."),
+    "fit-binner": Entry("binner", "Fit the quantile classes of RRI on the training scenes."),
+    "train-from-cache": Entry("train", "Train a head that scores views."),
+    "evaluate": Entry("evaluate", "Measure a trained head beside the baselines."),
+    "ablate": Entry("ablate", "Train and compare a grid of settings."),
+    "predict": Entry("predict", "Rank candidate views for new snippets, with no mesh."),
+    "plan": Entry("plan", "Choose views one after another and compare policies."),
+    "score": Entry("score", "Run the oracle on your own mesh, points and cameras."),
+    "export": Entry("export", "Write the cache as WebDataset shards."),
+    "report": Entry("report", "Write one HTML page to browse a cache and a run."),
+    "status": Entry("status", "Show what a cache holds and what it lacks."),
+    "verify": Entry("verify", "Check every checksum of a cache."),
+}
+"""In the order of use: each command's table in a configuration file, and its line in the help."""
+
+
+def load_command(name: str) -> click.Command:
+    return import_module(f"pipeline.commands.{name.replace('-', '_')}").command
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            return load_command(cmd_name)
+        if ctx.resilient_parsing:
+            return None
+        from pipeline.config import nearest
+
+        ctx.fail(f"No such command {cmd_name!r}. Did you mean {nearest(cmd_name, COMMANDS)!r}?")
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, entry.summary) for name, entry in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (DataError, InputError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException(f"out of memory: {error}") from error
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="pipeline")
+def main() -> None:
+    """Learn to choose the next best view: label candidates, cache scene volumes, train and judge a scorer.
+
+    \b
+    Example:
+      pipeline demo --out demo
+    """

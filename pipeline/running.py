@@ -1,0 +1,103 @@
+"""Running independent units of work: in this process if the job is small, otherwise on Dask."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from cache.errors import DataError
+from cache.files import WriteError
+from models.errors import InputError
+from pipeline.progress import progress
+
+U = TypeVar("U")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Where to run. What is None is chosen from the job and the machine."""
+
+    workers: int | None = None
+    threads: int | None = None
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[U, R]):
+    """A unit with its result, or with the reason why it failed."""
+
+    unit: U
+    value: R | None = None
+    error: str | None = None
+
+
+def run_units(
+    work: Callable[[U, int], R],
+    units: Sequence[U],
+    compute: Compute,
+    *,
+    description: str,
+    group: Callable[[U], Hashable] | None = None,
+    small: int = 16,
+    worker_gb: float = 1.0,
+) -> Iterator[Outcome[U, R]]:
+    """Call `work(unit, threads)` for each unit, with a progress bar, and yield the outcomes as they come.
+
+    `work` and the units must pickle, and `work` reads and writes storage itself. It may run twice if a worker dies.
+    A unit that raises fails alone, except that a WriteError ends the run. Units of one `group` go to one worker, in
+    order, for as long as no other worker is idle. Unless the user chose, up to `small` units run in this process on
+    all its cores, and more get as many workers as there are cores and `worker_gb` of free memory.
+    """
+    if not units:
+        return
+    workers, threads = _size(compute, len(units), small, worker_gb)
+    with progress(description, len(units)) as advance:
+        if compute.scheduler or workers > 1:
+            from pipeline.cluster import connect, distribute
+
+            with connect(compute.scheduler, workers, threads) as client:
+                for outcome in distribute(client, work, units, group, compute.threads):
+                    advance()
+                    yield outcome
+        else:
+            for unit in units:
+                outcome = Outcome(unit, *attempt(work, unit, threads))
+                advance()
+                yield outcome
+
+
+def _size(compute: Compute, units: int, small: int, worker_gb: float) -> tuple[int, int]:
+    """How many workers, and how many threads in each."""
+    if compute.workers:
+        workers = min(compute.workers, units)
+        return workers, compute.threads or compute.workers // workers
+    from dask.system import CPU_COUNT  # It knows the limits that containers and batch systems set.
+
+    workers = 1
+    if units > small:
+        import psutil
+        from distributed.system import MEMORY_LIMIT
+
+        fitting = int(min(MEMORY_LIMIT, psutil.virtual_memory().available) / (worker_gb * 1e9))
+        workers = max(1, min(CPU_COUNT // (compute.threads or 1), units, fitting))
+    return workers, compute.threads or CPU_COUNT // workers
+
+
+def attempt(work: Callable[[U, int], Any], unit: U, threads: int) -> tuple[Any, str | None]:
+    """The result and None, or None and the reason for failing."""
+    from threadpoolctl import threadpool_limits
+
+    try:
+        with threadpool_limits(threads):
+            return work(unit, threads), None
+    except WriteError:
+        raise
+    except (DataError, InputError, OSError) as error:
+        return None, str(error)
+    except MemoryError:
+        return None, "out of memory; use fewer --workers"
+    except Exception as error:
+        # Hours of other units are not given up for one fault of ours, but it is not hidden either.
+        logging.getLogger(__name__).exception("unexpected error")
+        return None, f"unexpected {type(error).__name__}: {error}"
