@@ -1,0 +1,18 @@
+"""SphereFormer (arXiv 2303.12766) in plain torch: a sparse U-Net with attention in cubic and radial windows."""
+
+from models.sphereformer.attention import SphereFormerBlock, WindowedRelPosAttention
+from models.sphereformer.checkpoint import load_checkpoint
+from models.sphereformer.sparse import SparseTensor
+from models.sphereformer.unet import SphereFormerSegmentation, SphereFormerUBlock
+from models.sphereformer.windows import cart2sphere, exponential_split
+
+__all__ = [
+    "SparseTensor",
+    "SphereFormerBlock",
+    "SphereFormerSegmentation",
+    "SphereFormerUBlock",
+    "WindowedRelPosAttention",
+    "cart2sphere",
+    "exponential_split",
+    "load_checkpoint",
+]

@@ -1,0 +1,141 @@
+"""Sparse convolutions as a gather and one matrix product, with spconv's weight layouts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from models.errors import InputError
+from models.sphereformer.windows import pack
+
+# Gathered numbers held at once: sized for the cache on a CPU, and for few launches on a GPU.
+CPU_CHUNK, GPU_CHUNK = 2**19, 2**26
+
+
+@dataclass(frozen=True)
+class SparseTensor:
+    """`features` (N, C) at the distinct voxels `indices` (N, 4): the sample, then three axes inside `spatial_shape`."""
+
+    features: Tensor
+    indices: Tensor
+    spatial_shape: Sequence[int]
+
+    def replace_feature(self, features: Tensor) -> Self:
+        return replace(self, features=features)
+
+
+class Rules(NamedTuple):
+    """A rule book. At each kernel position: the input that an output reads, and the output that an input feeds.
+
+    Both are (rows, kernel volume) and count from 1, with 0 for none.
+    """
+
+    reads: Tensor
+    feeds: Tensor
+
+    @classmethod
+    def submanifold(cls, neighbours: Tensor) -> Self:
+        return cls(neighbours, neighbours.flip(1))
+
+    def inverse(self) -> "Rules":
+        return Rules(self.feeds, self.reads)
+
+
+def neighbours(indices: Tensor) -> Tensor:
+    """The 27 neighbours (N, 27) of the voxels `indices` (N, 4), counted from 1, with 0 where there is none."""
+    keys, strides = pack(indices.long())
+    ordered, order = keys.sort()
+    if (ordered[1:] == ordered[:-1]).any():
+        raise InputError("two points of one sample share a voxel; keep one point for each voxel of pos_grid")
+    steps = torch.arange(-1, 2, device=keys.device)
+    wanted = keys[:, None] + (torch.cartesian_prod(steps, steps, steps) * strides[1:]).sum(1)
+    found = torch.searchsorted(ordered, wanted).clamp_(max=len(keys) - 1)
+    return torch.where(ordered[found] == wanted, order[found] + 1, 0).int()
+
+
+def coarsen(indices: Tensor, spatial_shape: Sequence[int]) -> tuple[Tensor, Rules]:
+    """The parents (M, 4) of voxels (N, 4) and the rules of a 2x2x2 convolution of stride 2 onto them.
+
+    As in spconv, the last slab of an odd extent has no parent.
+    """
+    indices = indices.long()
+    halved = torch.column_stack([indices[:, 0], indices[:, 1:] // 2])
+    child = (halved[:, 1:] < halved.new_tensor([side // 2 for side in spatial_shape])).all(1).nonzero()[:, 0]
+    keys, parent = pack(halved[child])[0].unique(return_inverse=True)
+    corner = (indices[child, 1:] % 2 * indices.new_tensor([4, 2, 1])).sum(1)
+    reads, feeds = indices.new_zeros(len(keys), 8), indices.new_zeros(len(indices), 8)
+    reads[parent, corner], feeds[child, corner] = child + 1, parent + 1
+    return halved[reads.amax(1) - 1], Rules(reads.int(), feeds.int())
+
+
+def pool_mean(values: Tensor, rules: Rules) -> Tensor:
+    """The mean (M, C) of the rows (N, C) that each output reads."""
+    read = nn.functional.pad(values, (0, 0, 1, 0)).index_select(0, rules.reads.flatten())
+    return read.unflatten(0, rules.reads.shape).sum(1) / (rules.reads > 0).sum(1, keepdim=True)
+
+
+class SparseModule(nn.Module):
+    """A layer that is called with features (N, C) and a rule book."""
+
+
+class SparseConv(SparseModule):
+    """A convolution without bias whose rule book decides whether it keeps the sites, pools them or unpools them."""
+
+    def __init__(self, in_channels: int, out_channels: int, kernel_size: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(out_channels, kernel_size, kernel_size, kernel_size, in_channels))
+        nn.init.kaiming_uniform_(self.weight, a=5**0.5)
+
+    def forward(self, x: Tensor, rules: Rules) -> Tensor:
+        weight = self.weight.flatten(1, 3)
+        if weight.shape[1] == 1:
+            # spconv reshapes this buffer instead of transposing it, and the official weights were trained so.
+            return x @ weight.reshape(x.shape[1], -1)
+        if torch.is_autocast_enabled(x.device.type):
+            x, weight = (part.to(torch.get_autocast_dtype(x.device.type)) for part in (x, weight))
+        return _Convolve.apply(x, weight, rules)
+
+
+class SparseSequential(nn.Sequential, SparseModule):
+    """Layers in turn, with the rule book handed to those that need it."""
+
+    def forward(self, x: Tensor, rules: Rules) -> Tensor:  # type: ignore[override]
+        for layer in self:
+            x = layer(x, rules) if isinstance(layer, SparseModule) else layer(x)
+        return x
+
+
+def _gathered(values: Tensor, table: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Chunks of rows of `table` (M, K), each with the values that it names side by side (rows, K C)."""
+    padded, width = nn.functional.pad(values, (0, 0, 1, 0)), table.shape[1] * values.shape[1]
+    step = max((CPU_CHUNK if values.is_cpu else GPU_CHUNK) // width, 512)
+    for start in range(0, len(table), step):
+        rows = slice(start, start + step)
+        yield rows, padded.index_select(0, table[rows].flatten()).view(-1, width)
+
+
+class _Convolve(torch.autograd.Function):
+    """Backward gathers too, so it needs no atomic additions and keeps nothing but the input."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, rules: Rules) -> Tensor:
+        ctx.save_for_backward(x, weight, rules.feeds)
+        out = x.new_empty(len(rules.reads), len(weight))
+        for rows, patches in _gathered(x, rules.reads):
+            torch.mm(patches, weight.flatten(1).T, out=out[rows])
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        x, weight, feeds = ctx.saved_tensors
+        by_position = weight.transpose(0, 1).flatten(0, 1)
+        grad_x = x.new_empty(x.shape)
+        grad_weight = torch.zeros_like(by_position, dtype=torch.promote_types(x.dtype, torch.float32))
+        for rows, patches in _gathered(grad, feeds):
+            torch.mm(patches, by_position, out=grad_x[rows])
+            grad_weight += patches.T @ x[rows]
+        return grad_x, grad_weight.unflatten(0, (-1, len(weight))).transpose(0, 1), None
