@@ -128,9 +128,9 @@ def read_each(urls: Sequence[str], batch: int = 256) -> Iterator[bytes | None]:
             yield from pool.map(read_if_there, urls[first : first + batch])
 
 
-def read_if_there(url: str) -> bytes | None:
+def read_if_there(url: str, start: int = 0, stop: int | None = None) -> bytes | None:
     try:
-        return read_bytes(url)
+        return read_bytes(url, start, stop)
     except DataError as error:
         if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
             return None

@@ -1,0 +1,197 @@
+"""Which units of a stage are done, according to their completion records."""
+
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache as memoised
+from typing import Any, NamedTuple
+
+from cache import files
+from cache.store import METADATA, DamageError, Ledger, StageSettings, ledger_url, settings_url, unseal
+
+UNIT_NAME = re.compile(r"\w*-[0-9a-f]{12}-[0-9a-f]{12}")
+"""Scene, then the shard's digest, then the digest of what was stored. Nothing else in a stage is ours to touch."""
+
+
+class Source(NamedTuple):
+    """An input file. While size and stamp stay the same it is not read again; its digest is what counts."""
+
+    url: str
+    size: int
+    stamp: str
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """A completion record without the layout of its arrays, which is large and read when needed.
+
+    `meshes` is by scene, `history` is the digest of the earlier shards that were used, and `started` is when the
+    run began, in seconds since 1970.
+    """
+
+    name: str
+    fingerprint: str
+    shard: Source
+    meshes: dict[str, Source]
+    history: str | None
+    started: float
+    keys: tuple[str, ...]
+    scenes: tuple[str, ...]
+    rejected: dict[str, str]
+    seconds: dict[str, float]
+    arrays: frozenset[str]
+    size: int
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Unit":
+        return cls(
+            record["name"],
+            sys.intern(record["fingerprint"]),
+            Source(*record["shard"]),
+            {scene: _shared(Source(*source)) for scene, source in record["meshes"].items()},
+            record["history"],
+            record["started"],
+            tuple(map(sys.intern, record["keys"])),
+            _shared(tuple(record["scenes"])),
+            record["rejected"],
+            {sys.intern(step): seconds for step, seconds in record["seconds"].items()},
+            _shared(frozenset(record["arrays"]) - {"details"}),
+            record["size"],
+        )
+
+
+@memoised
+def _shared(value: Any) -> Any:
+    """One object for equal values, which thousands of units have."""
+    return value
+
+
+def record_url(cache: str, stage: str, name: str) -> str:
+    return files.join(cache, stage, name, METADATA)
+
+
+def parse_record(data: bytes | None, cache: str, stage: str, name: str) -> dict[str, Any]:
+    url = record_url(cache, stage, name)
+    if data is None:
+        raise DamageError(f"{url} is lost")
+    record = unseal(data, url)
+    if (record.get("holds"), record.get("name")) != (f"{stage} unit", name):
+        raise DamageError(f"{url} belongs elsewhere")
+    return record
+
+
+def read_record(cache: str, stage: str, name: str) -> dict[str, Any]:
+    return parse_record(files.read_if_there(record_url(cache, stage, name)), cache, stage, name)
+
+
+class Clash(NamedTuple):
+    """A unit that does not count, because it cannot stand beside an older one."""
+
+    unit: Unit
+    older: Unit
+    reason: str
+
+
+@dataclass
+class Catalog:
+    """One stage of a cache. Every process that lists the same records comes to the same `units`.
+
+    `units` maps each shard's digest to the unit that counts. `superseded` are other results for the same shards,
+    `foreign` were made with settings that the stage does not have, and `unfinished` names folders without a record.
+    `damage` maps the URL of a document to what is wrong with it.
+    """
+
+    cache: str
+    stage: str
+    settings: StageSettings | None = None
+    ledger: Ledger = field(default_factory=Ledger)
+    units: dict[str, Unit] = field(default_factory=dict)
+    superseded: list[Unit] = field(default_factory=list)
+    foreign: list[Unit] = field(default_factory=list)
+    clashes: list[Clash] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)
+    damage: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, cache: str, stage: str) -> "Catalog":
+        # A run writes settings, records and ledger in that order, so the reverse order is safe beside it.
+        self = cls(cache, stage)
+        try:
+            self.ledger = Ledger.read(cache, stage)
+        except DamageError as error:
+            self.damage[ledger_url(cache, stage)] = error.problem
+        found = list(self._read_units())
+        url = settings_url(cache, stage)
+        try:
+            self.settings = StageSettings.read(cache, stage)
+        except DamageError as error:
+            self.damage[url] = error.problem
+        if self.settings is None and (found or self.ledger.done):
+            self.damage.setdefault(url, f"{url} is lost")
+        self._choose(found)
+        return self
+
+    def _read_units(self) -> Iterator[Unit]:
+        names = list(filter(UNIT_NAME.fullmatch, files.list_folder(files.join(self.cache, self.stage))))
+        urls = [record_url(self.cache, self.stage, name) for name in names]
+        for name, url, data in zip(names, urls, files.read_each(urls), strict=True):
+            if data is None:
+                self.unfinished.append(name)
+                continue
+            try:
+                yield Unit.from_record(parse_record(data, self.cache, self.stage, name))
+            except DamageError as error:
+                self.damage[url] = error.problem
+
+    def _choose(self, found: list[Unit]) -> None:
+        best: dict[str, Unit] = {}
+        for unit in sorted(found, key=lambda unit: (-len(unit.arrays), unit.name)):
+            if not self.accepts(unit.fingerprint):
+                self.foreign.append(unit)
+            elif best.setdefault(unit.shard.digest, unit) is not unit:
+                self.superseded.append(unit)
+        by_key: dict[str, Unit] = {}
+        by_scene: dict[str, Unit] = {}
+        for unit in sorted(best.values(), key=lambda unit: (unit.started, unit.shard.url)):
+            if clash := _clash(unit, by_key, by_scene):
+                self.clashes.append(clash)
+                continue
+            self.units[unit.shard.digest] = unit
+            by_key.update(dict.fromkeys(unit.keys, unit))
+            by_scene.update(dict.fromkeys(unit.meshes, unit))
+
+    def accepts(self, fingerprint: str) -> bool:
+        return self.settings is not None and fingerprint in self.settings.variants
+
+    def lost(self) -> dict[str, str]:
+        """By digest, the URL of each shard whose unit was complete once and has no record now."""
+        return {
+            digest: url
+            for digest, (url, fingerprint) in self.ledger.done.items()
+            if digest not in self.units and self.accepts(fingerprint)
+        }
+
+    def problems(self) -> list[str]:
+        """The damage that shows without reading any array."""
+        named = " ".join(self.damage)
+        lost = [url for digest, url in self.lost().items() if f"-{digest[:12]}-" not in named]
+        return [*self.damage.values(), *(f"the {self.stage} unit of {url} is lost from {self.cache}" for url in lost)]
+
+    def waiting(self) -> dict[str, str | None]:
+        """The shards that were asked for and are not done, each with the reason if it failed."""
+        done = {unit.shard.url: unit for unit in self.units.values()}
+        waiting = {url: reason for url, reason in self.ledger.waiting.items() if reason or url not in done}
+        return waiting | {clash.unit.shard.url: clash.reason for clash in self.clashes}
+
+
+def _clash(unit: Unit, by_key: dict[str, Unit], by_scene: dict[str, Unit]) -> Clash | None:
+    for key in unit.keys:
+        if older := by_key.get(key):
+            return Clash(unit, older, f"{unit.shard.url} repeats the key {key} of {older.shard.url}")
+    for scene, mesh in unit.meshes.items():
+        if (older := by_scene.get(scene)) and older.meshes[scene].digest != mesh.digest:
+            reason = f"{unit.shard.url}: the mesh {mesh.url} is not the one that {older.shard.url} was labelled with"
+            return Clash(unit, older, reason)
+    return None

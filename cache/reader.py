@@ -1,0 +1,147 @@
+"""Reading a cache: a mapping from each snippet's key to its arrays, which load when asked for."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from cache import chunks, files, store
+from cache.catalog import Catalog, Unit, read_record
+from cache.errors import DataError
+from cache.store import STAGES, DamageError
+
+
+def open_cache(url: str | os.PathLike[str]) -> "Cache":
+    """The units that are complete now. Every array is checked as it is read; damage raises DataError."""
+    return Cache(files.absolute(url))
+
+
+@lru_cache(maxsize=512)
+def _layouts(cache: str, stage: str, name: str) -> dict[str, chunks.Layout]:
+    return read_record(cache, stage, name)["arrays"]
+
+
+class Cache(Mapping[str, "StoredSample"]):
+    """Keys are sorted. A sample has the arrays of every stage that is done for it. Safe to share and to pickle."""
+
+    def __init__(self, url: str) -> None:
+        store.check_format(url)
+        self.url = url
+        self._settings: dict[str, dict[str, Any]] = {}
+        self._units: dict[str, dict[str, Unit]] = {}
+        for stage in STAGES:
+            catalog = Catalog.read(url, stage)
+            if problems := catalog.problems():
+                raise DamageError(problems[0])
+            if catalog.settings and catalog.units:
+                self._settings[stage] = catalog.settings.settings
+                self._units[stage] = {key: unit for unit in catalog.units.values() for key in unit.keys}
+        self._keys = sorted(set().union(*self._units.values()))
+        self._check_join()
+
+    def _check_join(self) -> None:
+        volumes = self._units.get("evl", {})
+        for key, unit in self._units.get("label", {}).items():
+            other = volumes.get(key, unit).shard
+            if other.url == unit.shard.url and other.digest != unit.shard.digest:
+                raise DataError(
+                    f"{other.url} changed between `label` and `cache-evl`, so {self.url} holds two versions of it; "
+                    "run both again with --overwrite"
+                )
+
+    def _parts(self, key: str) -> dict[str, Unit]:
+        parts = {stage: units[key] for stage, units in self._units.items() if key in units}
+        if not parts:
+            raise KeyError(key)
+        return parts
+
+    def __getitem__(self, key: str) -> "StoredSample":
+        return StoredSample(self.url, key, self._parts(key))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return f"<cache of {len(self)} snippets at {self.url}>"
+
+    def scene(self, key: str) -> str:
+        unit = next(iter(self._parts(key).values()))
+        return unit.scenes[unit.keys.index(key)]
+
+    def keys_with(self, *names: str) -> list[str]:
+        """The keys that have all of these arrays."""
+        return [key for key in self._keys if _names(self._parts(key)).issuperset(names)]
+
+    def arrays(self, keys: Iterable[str] | None = None) -> frozenset[str]:
+        """The names of the arrays that every one of the keys has."""
+        kinds = {_names(self._parts(key)) for key in (self._keys if keys is None else keys)}
+        return frozenset.intersection(*kinds) if kinds else frozenset()
+
+    def settings(self, stage: str) -> dict[str, Any] | None:
+        """What shaped the stage's arrays, or None if it has stored none."""
+        return self._settings.get(stage)
+
+    def fingerprint(self, stage: str) -> str:
+        return files.digest_json(self.settings(stage))
+
+    def digest(self, keys: Iterable[str], names: Sequence[str] = ("rri",)) -> str:
+        """Changes when the keys, or these arrays of theirs, do. It is made of stored checksums: no array is read."""
+        return files.digest_json([[key, *map(self[key].checksum, names)] for key in sorted(keys)])
+
+    def sources(self, key: str) -> dict[str, str]:
+        """Where the snippet's "shard" and, if it is labelled, its "mesh" were last seen."""
+        unit = next(iter(self._parts(key).values()))
+        mesh = unit.meshes.get(self.scene(key))
+        return {"shard": unit.shard.url, **({"mesh": mesh.url} if mesh else {})}
+
+
+def _names(parts: dict[str, Unit]) -> frozenset[str]:
+    return _union(*[unit.arrays for unit in parts.values()])
+
+
+@lru_cache
+def _union(*sets: frozenset[str]) -> frozenset[str]:
+    return frozenset().union(*sets)
+
+
+class StoredSample(Mapping[str, np.ndarray]):
+    """One snippet's arrays. Each is read once, and is the caller's to change."""
+
+    def __init__(self, cache: str, key: str, parts: dict[str, Unit]) -> None:
+        self._cache, self._key, self._parts = cache, key, parts
+        self._rows: dict[tuple[str, str], np.ndarray] = {}
+
+    def _locate(self, name: str) -> tuple[str, Unit, dict[str, chunks.Layout], int]:
+        for stage, unit in self._parts.items():
+            if name in unit.arrays:
+                return stage, unit, _layouts(self._cache, stage, unit.name), unit.keys.index(self._key)
+        raise KeyError(f"{self._key} has no array {name!r}; it has {', '.join(self)}")
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        stage, unit, layouts, row = self._locate(name)
+        holder = chunks.holder(layouts, name)
+        if (stage, holder) not in self._rows:
+            folder = files.join(self._cache, stage, unit.name)
+            self._rows[stage, holder] = chunks.read_row(folder, holder, layouts[holder], row)
+        return chunks.trimmed(self._rows[stage, holder], layouts[name], row)
+
+    def checksum(self, name: str) -> str:
+        _, _, layouts, row = self._locate(name)
+        return layouts[chunks.holder(layouts, name)]["checksums"][row]
+
+    def __contains__(self, name: object) -> bool:
+        return name in _names(self._parts)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(_names(self._parts)))
+
+    def __len__(self) -> int:
+        return len(_names(self._parts))
+
+    def __repr__(self) -> str:
+        return f"<{self._key}: {', '.join(self)}>"

@@ -1,0 +1,118 @@
+"""Putting units into the cache and taking them out, safely at any moment of being killed.
+
+A unit's folder is named for its contents, every file appears whole, and the record comes last. So two writers of one
+unit write either the same bytes or different folders, and no lock or rename of a folder is needed.
+"""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from cache import chunks, files, store
+from cache.catalog import UNIT_NAME, Catalog, Source, Unit, read_record, record_url
+from cache.errors import DataError
+from cache.records import UnitResult
+from cache.store import StageSettings
+
+ABANDONED_AFTER = 3600.0
+"""Seconds after which unfinished files are taken for a killed run's. Writing a unit takes a few at most."""
+
+
+def commit(
+    cache: str,
+    stage: str,
+    result: UnitResult,
+    *,
+    fingerprint: str,
+    shard: Source,
+    started: float,
+    meshes: Mapping[str, Source] | None = None,
+    history: str | None = None,
+) -> str:
+    """Store one shard's result, and return the unit's name."""
+    keys = sorted(result.samples)
+    scenes = [result.scenes[key] for key in keys]
+    with result.timed("write"):
+        layouts, contents = chunks.encode([result.samples[key] for key in keys])
+        inputs = [fingerprint, {scene: mesh.digest for scene, mesh in (meshes or {}).items()}, history]
+        content = files.digest_json([inputs, keys, scenes, result.rejected, layouts])
+        scene = re.sub(r"[^A-Za-z0-9]", "_", scenes[0] if scenes else "none")[:40].strip("_")
+        name = f"{scene}-{shard.digest[:12]}-{content[:12]}"
+        urls = [files.join(cache, stage, name, path) for path in contents]
+        if files.is_remote(cache):
+            with ThreadPoolExecutor(16) as pool:
+                list(pool.map(files.write_bytes, urls, contents.values()))
+        else:
+            list(map(files.write_bytes, urls, contents.values()))
+    settings = StageSettings.read(cache, stage)
+    if settings is None or fingerprint not in settings.variants:
+        raise files.WriteError(f"another run has changed the {stage} settings of {cache}; this one stops")
+    record = {
+        "holds": f"{stage} unit",
+        "name": name,
+        "fingerprint": fingerprint,
+        "shard": shard,
+        "meshes": dict(meshes or {}),
+        "history": history,
+        "started": started,
+        "keys": keys,
+        "scenes": scenes,
+        "rejected": result.rejected,
+        "seconds": {step: round(seconds, 5) for step, seconds in result.seconds.items()},
+        "size": sum(map(len, contents.values())),
+        "arrays": layouts,
+    }
+    files.write_bytes(record_url(cache, stage, name), store.seal(record))
+    return name
+
+
+def relocate(cache: str, stage: str, unit: Unit, shard: Source, meshes: Mapping[str, Source]) -> None:
+    """Note where a unit's unchanged inputs lie now, so that they need not be read again."""
+    record = read_record(cache, stage, unit.name) | {"shard": shard, "meshes": dict(meshes)}
+    files.write_bytes(record_url(cache, stage, unit.name), store.seal(record))
+
+
+def discard(cache: str, stage: str, name: str) -> None:
+    """Delete a unit, its record first, so that it never counts with a part missing."""
+    files.remove(record_url(cache, stage, name))
+    files.remove(files.join(cache, stage, name))
+
+
+def sweep(catalog: Catalog) -> None:
+    """Delete what no reader sees: results that others replaced, and the folders of runs that were killed long ago."""
+    cache, stage = catalog.cache, catalog.stage
+    for unit in catalog.superseded + (catalog.foreign if catalog.settings else []):
+        discard(cache, stage, unit.name)
+    for name in catalog.unfinished:
+        changed = files.modified_below(files.join(cache, stage, name))
+        if changed and store.METADATA not in changed and max(changed.values()) < time.time() - ABANDONED_AFTER:
+            files.remove(files.join(cache, stage, name))
+
+
+def write_samples(
+    cache: Any,
+    result: UnitResult,
+    *,
+    stage: str = "label",
+    settings: Mapping[str, Any] | None = None,
+    name: str | None = None,
+) -> None:
+    """Store samples that come from no shard as one unit, replacing the unit that had this `name`.
+
+    The cache is made if need be. The default name is made of the keys.
+    """
+    url, wanted = files.absolute(cache), json.loads(json.dumps(dict(settings or {})))
+    store.create(url)
+    if (stored := StageSettings.read(url, stage)) is None:
+        StageSettings.of(wanted).write(url, stage, replace=False)
+    elif changes := store.differences(stored.settings, wanted):
+        raise DataError(f"{url} holds {stage} samples of other settings ({'; '.join(changes)}); use another cache")
+    name = name or files.digest_json(sorted(result.samples))
+    source = Source(name, 0, "", files.digest_json(name))
+    written = commit(url, stage, result, fingerprint=files.digest_json(wanted), shard=source, started=time.time())
+    for other in files.list_folder(files.join(url, stage)):
+        if f"-{source.digest[:12]}-" in other and other != written and UNIT_NAME.fullmatch(other):
+            discard(url, stage, other)
