@@ -1,6 +1,7 @@
 """A view scorer on SphereFormer: a U-block encodes the snippet once, then one block looks at it from each candidate."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ SECTOR_WIDTH = 8
 # Rule books count from 1 and keep 0 for none. Each entry names an array with one row for each thing that it counts.
 RULE_BOOKS = {"fine_neighbours": "voxels", "children": "voxels", "coarse_neighbours": "children", "parents": "children"}
 ROW_NUMBERS = {"view_token": "children"} | {
-    f"{level}_{branch}_order": f"{level}_{branch}_order" for level in ("fine", "coarse", "view") for branch in BRANCHES
+    f"{level}_{branch}_order": f"{level}_{branch}_order" for level in ("coarse", "view") for branch in BRANCHES
 }
 
 
@@ -33,18 +34,24 @@ class SphereFormerHead(Head):
         super().__init__(settings.hidden, num_classes)
         self.settings, width, voxel = settings, settings.width, settings.voxel_size
 
-        def sizes(cells: int, degrees: float) -> list[tuple[float, ...]]:
-            cubic, radial = (cells * voxel,) * 3, (degrees, degrees, 4 * settings.reach)
-            return [cubic, radial, (voxel,) * 3, tuple(size / cells for size in radial)]
+        def windows(cells: int, degrees: float) -> dict[str, Any]:
+            radial = (degrees, degrees, 4 * settings.reach)
+            return {
+                "window_size": (cells * voxel,) * 3,
+                "quant_size": (voxel,) * 3,
+                "window_size_sphere": radial,
+                "quant_size_sphere": [size / cells for size in radial],
+                "radial_split_exponent": voxel,
+            }
 
-        a, b, c, d = sizes(4, 12.0)
-        self.stem = nn.Linear(POINT_FEATURES + len(settings.volumes or ()), width)
+        # Fine voxels are four times as many as coarse ones, so they get half the width and no attention.
+        fine = width // 2
+        self.stem = nn.Linear(POINT_FEATURES + len(settings.volumes or ()), fine)
         self.encoder = SphereFormerUBlock(
-            (width, width), settings.block_reps, a, b, c, d, radial_split_exponent=voxel, norm="layer_norm"
+            (fine, width), settings.block_reps, **windows(4, 12.0), sphere_layers=(2,), norm="layer_norm"
         )
-        a, b, c, d = sizes(6, 18.0)
-        self.token_norm, self.place = nn.LayerNorm(width), mlp(4, width, width)
-        self.viewer = SphereFormerBlock(width, width // 16, a, b, c, d, radial_split_exponent=voxel, mlp_ratio=2.0)
+        self.token, self.place = nn.Sequential(nn.LayerNorm(fine), nn.Linear(fine, width)), mlp(4, width // 2, width)
+        self.viewer = SphereFormerBlock(width, width // 16, **windows(6, 18.0), mlp_ratio=2.0)
         self.summary = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, SECTOR_WIDTH))
         self.pose = R6dEncoder()
         self.trunk = trunk(SECTORS**2 * (SECTOR_WIDTH + 1) + self.pose.width, settings.hidden, 2, settings.dropout)
@@ -66,7 +73,7 @@ class SphereFormerHead(Head):
             zip(RULE_BOOKS, (fine.rules.reads, fine.down.reads, coarse.rules.reads, fine.down.feeds), strict=True)
         )
         prepared = {name: book.numpy().astype(np.int16) for name, book in books.items()}
-        for level, plan in {"fine": fine.windows, "coarse": coarse.windows, "view": sighted}.items():
+        for level, plan in {"coarse": coarse.windows, "view": sighted}.items():
             for branch, windows in zip(BRANCHES, plan, strict=True):
                 for part, dtype in zip(Windows._fields, (np.int32, np.int32, np.float16), strict=True):
                     prepared[f"{level}_{branch}_{part}"] = getattr(windows, part).numpy().astype(dtype)
@@ -97,10 +104,10 @@ class SphereFormerHead(Head):
     def embed(self, batch: Batch) -> Tensor:
         down = Rules(batch["children"], batch["parents"])
         plan = [
-            Level(Rules.submanifold(batch["fine_neighbours"]), _windows(batch, "fine"), down),
+            Level(Rules.submanifold(batch["fine_neighbours"]), (), down),
             Level(Rules.submanifold(batch["coarse_neighbours"]), _windows(batch, "coarse"), None),
         ]
-        tokens = self.token_norm(pool_mean(self.encoder.run(self.stem(batch["voxels"].float()), plan), down))
+        tokens = self.token(pool_mean(self.encoder.run(self.stem(batch["voxels"].float()), plan), down))
         sightings = tokens.index_select(0, batch["view_token"]) + self.place(batch["view_place"].float())
         sightings = self.summary(self.viewer.run(sightings, _windows(batch, "view"))).float()
 
