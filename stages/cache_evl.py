@@ -1,0 +1,99 @@
+"""The `cache-evl` stage: a shard's snippets to EVL's volumes. Only a checkpoint brings in torch."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from cache import files
+from cache.atek import read_shard
+from cache.errors import DataError
+from cache.records import Sample, Snippet, UnitResult
+from models.errors import InputError
+from models.evl.grid import DESKTOP_SIDE
+from stages.cache_evl_inputs import has_points, snippet_camera, snippet_evidence
+from stages.cache_evl_settings import EvlSettings
+
+NO_WEIGHTS = (
+    "EVL needs its weights: pass --checkpoint model_lite.pth (or model_release.pth). Both are in evl_model_ckpt.zip, "
+    "which https://www.projectaria.com/research/efm3D/ offers after an e-mail sign-up. "
+    "Or pass --evidence-only to store just the volumes that need no weights."
+)
+
+
+def check_checkpoint(settings: EvlSettings, shards: Sequence[str] = ()) -> dict[str, Any]:
+    """Refuse a run that cannot succeed, and describe what shapes its output, for the fingerprint."""
+    if not settings.evidence_only and settings.checkpoint is None:
+        raise InputError(NO_WEIGHTS)
+    _check_first_camera(shards)
+    if settings.checkpoint is None:
+        return {"grid_side": DESKTOP_SIDE, "checkpoint_sha256": None, "precision": None, "backbone": None, "fields": []}
+
+    with files.open_file(settings.checkpoint) as file, ThreadPoolExecutor(1) as pool:
+        digest = pool.submit(hashlib.file_digest, file, "sha256")  # type: ignore[arg-type]
+        try:
+            from stages.cache_evl_network import check_weights
+
+            side = check_weights(settings)
+        except BaseException:
+            file.close()  # Ends the hashing of what may be any huge file.
+            raise
+    described = settings.model_dump(mode="json", include={"precision", "backbone", "fields"})
+    return {"grid_side": side, "checkpoint_sha256": digest.result().hexdigest(), **described}
+
+
+def evl_shard(shard: str, settings: EvlSettings, *, device: str = "auto", threads: int | None = None) -> UnitResult:
+    """The volumes of every snippet that has points. Several threads may call this at once, and share the network."""
+    result, accepted = UnitResult(), []
+
+    def snippets() -> Iterator[Snippet]:
+        reader = read_shard(shard, images=not settings.evidence_only)
+        while True:
+            with result.timed("read"):
+                snippet = next(reader, None)
+            if snippet is None:
+                return
+            if has_points(snippet):
+                accepted.append((snippet.key, snippet.scene))
+                yield snippet
+            else:
+                result.rejected[snippet.key] = "it has no points"
+
+    step = "evidence" if settings.evidence_only else "network"
+    try:
+        with result.timed(step):
+            samples = evl_samples(snippets(), settings, device=device, threads=threads)
+    except InputError as error:
+        raise DataError(f"{shard}: {error}") from None
+    result.seconds[step] -= result.seconds["read"]
+    for (key, scene), sample in zip(accepted, samples, strict=True):
+        result.add(key, scene, sample)
+    return result
+
+
+def evl_samples(
+    snippets: Iterable[Snippet], settings: EvlSettings, *, device: str = "auto", threads: int | None = None
+) -> list[Sample]:
+    """What the stage stores for each snippet. The network needs snippets that were read with their images."""
+    threads = threads or os.cpu_count() or 1
+    if settings.checkpoint is not None:
+        from stages.cache_evl_network import network_samples
+
+        return network_samples(snippets, settings, device, threads)
+    if not settings.evidence_only:
+        raise InputError(NO_WEIGHTS)
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda snippet: snippet_evidence(snippet).arrays(), snippets))
+
+
+def _check_first_camera(shards: Sequence[str], tries: int = 3) -> None:
+    """A data set has one kind of camera. A shard that cannot be read is left to fail as a unit."""
+    for shard in shards[:tries]:
+        try:
+            snippet_camera(next(read_shard(shard)))
+        except DataError:
+            continue
+        except InputError as error:
+            raise DataError(f"{shard}: {error}") from None
+        return
