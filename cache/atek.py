@@ -1,16 +1,15 @@
 """Finds ATEK shards and reads their snippets, without torch and without decoding images."""
 
+import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
 
 from braceexpand import UnbalancedBracesError, braceexpand
-from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 
 from cache import atek_layout as layout
+from cache import files
 from cache.atek_snippet import Members, decode_snippet
 from cache.atek_tar import FormatError, Span, list_members, seekable_tar
 from cache.errors import DataError
@@ -23,26 +22,27 @@ _FIELDS = ("mfcd#", "mtd#", "msdpd#", "gt_data", layout.SCENE)
 
 def find_shards(pattern: str) -> list[str]:
     """The shards in a folder at any depth, or those that a file's name, a glob or a brace pattern gives; sorted."""
-    pattern = str(pattern)
-    fs, path = url_to_fs(pattern)
+    url = files.absolute(pattern)
     try:
-        paths = [path] if fs.exists(path) else list(islice(braceexpand(path, escape=False), MAX_PATTERN_NAMES + 1))
+        names = [url] if files.exists(url) else list(islice(braceexpand(url, escape=False), MAX_PATTERN_NAMES + 1))
     except UnbalancedBracesError:
         raise DataError(f"{pattern}: no such file or folder, and its braces do not pair up") from None
-    if len(paths) > MAX_PATTERN_NAMES:
+    if len(names) > MAX_PATTERN_NAMES:
         raise DataError(f"{pattern} expands to more than the limit of {MAX_PATTERN_NAMES:,} names")
     found: set[str] = set()
-    for name in paths:
-        if fs.isfile(name):
+    for name in map(files.absolute, names):
+        if files.is_folder(name):
+            found.update(filter(_is_shard, _files_below(name)))
+        elif files.exists(name):
             found.add(name)
-            continue
-        if not fs.isdir(name) and not set(name) & set("*?["):
-            raise DataError(f"{name}: no such file or folder" + (f" (named by {pattern})" if len(paths) > 1 else ""))
-        for match in [name] if fs.isdir(name) else fs.glob(name):
-            found.update(filter(_is_shard, _files_below(fs, match) if fs.isdir(match) else [match]))
+        elif set(name) & set("*?["):
+            for match in _glob(name):
+                found.update(filter(_is_shard, _files_below(match) if files.is_folder(match) else [match]))
+        else:
+            raise DataError(f"{name}: no such file or folder" + (f" (named by {pattern})" if len(names) > 1 else ""))
     if not found:
         raise DataError(f"{pattern}: no shards there (files that end in {', '.join(SHARD_SUFFIXES)})")
-    return sorted(found if isinstance(fs, LocalFileSystem) else map(fs.unstrip_protocol, found))
+    return sorted(found)
 
 
 def read_shard(url: str, *, images: bool = False, boxes: bool = False) -> Iterator[Snippet]:
@@ -58,10 +58,8 @@ def read_shard(url: str, *, images: bool = False, boxes: bool = False) -> Iterat
 
 @contextmanager
 def _open_shard(url: str) -> Iterator[dict[str, Members]]:
-    fs, path = url_to_fs(url)
-    local = isinstance(fs, LocalFileSystem)
     try:
-        with open(path, "rb") if local else fs.open(path) as stream, seekable_tar(stream, local) as tar:
+        with files.open_file(url) as stream, seekable_tar(stream, not files.is_remote(url)) as tar:
             yield {key: Members(tar, spans) for key, spans in sorted(_by_key(list_members(tar)).items())}
     except (FormatError, OSError) as error:
         raise DataError(f"{url}: {error}") from None
@@ -84,10 +82,22 @@ def _is_shard(path: str) -> bool:
     return name.lower().endswith(SHARD_SUFFIXES) and not name.startswith(".")
 
 
-def _files_below(fs: Any, folder: str) -> Iterator[str]:
+def _listing(url: str, method: str) -> list[str]:
+    fs, path = files.filesystem(url)
+    try:
+        return [fs.unstrip_protocol(name) for name in getattr(fs, method)(path)]
+    except Exception as error:  # Remote back ends raise their own exception types, which share no base.
+        raise DataError(f"cannot list {url}: {error}") from error
+
+
+def _glob(pattern: str) -> list[str]:
+    return _listing(pattern, "glob") if files.is_remote(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH207
+
+
+def _files_below(folder: str) -> Iterator[str]:
     """Locally, linked folders are followed, each once, and hidden ones are left out."""
-    if not isinstance(fs, LocalFileSystem):
-        yield from fs.find(folder)
+    if files.is_remote(folder):
+        yield from _listing(folder, "find")
         return
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -96,4 +106,4 @@ def _files_below(fs: Any, folder: str) -> Iterator[str]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (f"{parent.rstrip('/')}/{name}" for name in names)
+        yield from (files.join(parent, name) for name in names)

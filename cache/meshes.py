@@ -1,14 +1,15 @@
 """Meshes and point clouds as users have them, to metres with z up."""
 
 import io
+import json
 import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
-from fsspec.core import url_to_fs
 
+from cache import files
 from cache.atek_layout import mesh_name
 from cache.errors import DataError
 from cache.meshes_parsers import Polygons, check_counts, parse_obj, parse_ply, parse_scene
@@ -32,26 +33,26 @@ _POINT_PARSERS: _Parsers = {
     ".ply": parse_ply,
     ".obj": parse_obj,
     ".npy": lambda content: Polygons(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)),
-    ".xyz": lambda content: Polygons(np.loadtxt(io.StringIO(content.decode("utf-8-sig")), usecols=(0, 1, 2), ndmin=2)),
+    ".xyz": lambda content: Polygons(
+        np.loadtxt(io.StringIO(content.decode(json.detect_encoding(content))), usecols=(0, 1, 2), ndmin=2)
+    ),
 }
 
 
 def find_mesh(scene: str, shard_url: str, meshes_dir: str | None) -> str:
     """`scene_ply_<scene>.ply` (or .obj, .stl, .glb) in `meshes_dir`, or else beside the shard or its folder."""
-    beside = posixpath.dirname(str(shard_url))
-    folders = [str(meshes_dir)] if meshes_dir else [beside, posixpath.dirname(beside)]
-    for folder in folders:
+    beside = files.parent(files.absolute(shard_url))
+    folders = [str(meshes_dir)] if meshes_dir else [beside, files.parent(beside)]
+    for folder in (folder for folder in folders if not folder.endswith(":/")):  # Nothing lies above a bucket.
         for suffix in _MESH_PARSERS:
-            url = posixpath.join(folder, mesh_name(scene, suffix))
-            fs, path = url_to_fs(url)
-            if fs.isfile(path):
+            if files.exists(url := files.join(folder, mesh_name(scene, suffix))):
                 return url
     hint = "" if meshes_dir else "; name the meshes' folder with --meshes"
-    raise DataError(f"{posixpath.join(folders[0], mesh_name(scene))}: the mesh of scene {scene} is missing{hint}")
+    raise DataError(f"{files.join(folders[0], mesh_name(scene))}: the mesh of scene {scene} is missing{hint}")
 
 
 def load_mesh(url: str, *, up: str = "z", scale: float = 1.0) -> Mesh:
-    """`scale` is metres per unit of the file. Vertices keep the file's precision, and faces its order if all are triangles."""
+    """`scale` is metres per unit of the file. Vertices keep the file's precision."""
     with _parsed(str(url), _MESH_PARSERS) as (vertices, corners, counts):
         if len(corners) and not 0 <= corners.min() <= corners.max() < len(vertices):
             raise ValueError(f"a face names a vertex that is not among its {len(vertices):,}")
@@ -100,13 +101,12 @@ def _parsed(url: str, parsers: _Parsers) -> Iterator[Polygons]:
     suffix = posixpath.splitext(url)[1].lower()
     if suffix not in parsers:
         raise DataError(f"{url}: its name must end in one of {', '.join(parsers)}")
-    fs, path = url_to_fs(url)
     try:
-        if (size := fs.size(path)) > MAX_FILE_BYTES:
+        if (size := files.stat(url)[0]) > MAX_FILE_BYTES:
             raise ValueError(f"it has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
         with np.errstate(all="ignore"):
-            yield parsers[suffix](fs.cat_file(path))
-    except (OSError, ValueError, OverflowError, EOFError) as error:
+            yield parsers[suffix](files.read_bytes(url))
+    except (ValueError, OverflowError, EOFError) as error:
         raise DataError(f"{url}: {error}") from None
 
 

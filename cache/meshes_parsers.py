@@ -5,6 +5,7 @@ files that mix triangles and quads, and fills concave faces wrongly.
 """
 
 import io
+import json
 import re
 import struct
 from dataclasses import dataclass, field
@@ -160,7 +161,7 @@ def parse_obj(content: bytes) -> Polygons:
     coordinates: list[str] = []
     corners: list[str] = []
     counts, vertices_so_far = [], []
-    text = re.sub(r"\\\r?\n", " ", content.decode("utf-8-sig", errors="replace"))
+    text = re.sub(r"\\\r?\n", " ", content.decode(json.detect_encoding(content), errors="replace"))
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         words = line.partition("#")[0].split()
         if words and words[0] == "v":

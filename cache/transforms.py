@@ -1,4 +1,4 @@
-"""nerfstudio's transforms.json. There a camera is x right, y up, z backward, and pixel (0, 0) is centred at (0.5, 0.5)."""
+"""nerfstudio's transforms.json: cameras are x right, y up, z backward, and the first pixel's centre is (0.5, 0.5)."""
 
 import json
 import math
@@ -6,10 +6,9 @@ import posixpath
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import fsspec
 import numpy as np
-from fsspec.core import url_to_fs
 
+from cache import files
 from cache.errors import DataError
 
 MAX_FILE_BYTES = 2**28
@@ -32,12 +31,11 @@ class Views(NamedTuple):
 def read_transforms(url: str) -> Views:
     """The views in the file's order. A frame's own intrinsics win over the shared ones."""
     url = str(url)
-    fs, path = url_to_fs(url)
     try:
-        if fs.size(path) > MAX_FILE_BYTES:
+        if files.stat(url)[0] > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
-        document = json.loads(fs.cat_file(path))
-    except (OSError, ValueError, RecursionError) as error:
+        document = json.loads(files.read_text(url))
+    except (ValueError, RecursionError) as error:
         raise DataError(f"{url}: not readable as JSON: {error}") from None
     frames = document.get("frames") if isinstance(document, dict) else None
     if not frames or not isinstance(frames, list) or not all(isinstance(frame, dict) for frame in frames):
@@ -65,8 +63,7 @@ def write_transforms(url: str, world_from_camera: np.ndarray, camera: np.ndarray
         {"file_path": f"images/view_{number:03d}.png", "transform_matrix": (pose @ _FLIP).tolist()}
         for number, pose in enumerate(world_from_camera)
     ]
-    fs, path = url_to_fs(str(url))
-    fs.pipe_file(path, json.dumps(document, indent=1).encode())
+    files.write_bytes(str(url), json.dumps(document, indent=1).encode())
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
@@ -138,7 +135,10 @@ def _image_size(values: Mapping[str, Any], folder: str) -> tuple[float, float]:
 
     name = posixpath.join(folder, str(values.get("file_path")).replace("\\", "/"))
     try:
-        with fsspec.open(name if posixpath.splitext(name)[1] else name + ".png") as stream, Image.open(stream) as image:
+        with (
+            files.open_file(name if posixpath.splitext(name)[1] else name + ".png") as stream,
+            Image.open(stream) as image,
+        ):
             return image.size
-    except (OSError, Image.DecompressionBombError):
+    except (DataError, OSError, Image.DecompressionBombError):
         raise ValueError('"w" and "h" are missing, and no image at "file_path" gives them') from None

@@ -1,0 +1,90 @@
+"""Colour images from rendered depths and faces."""
+
+from functools import lru_cache
+
+import numpy as np
+from numba import njit
+
+from models.cameras import Fisheye624
+from models.simulator.scenes import Scene
+from models.simulator.shapes import area_vectors
+
+SKY = 235
+_LIGHT = np.array([0.25, 0.58, 0.775])
+
+
+class Shader:
+    """Lights each face by its orientation alone, so that a surface looks the same from everywhere."""
+
+    def __init__(self, scene: Scene) -> None:
+        normals = np.abs(area_vectors(scene.vertices, scene.faces))
+        normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-30)
+        self.light = (255 * np.minimum(0.5 + 0.6 * normals @ _LIGHT, 1)).astype(np.float32)
+        self.axis = normals.argmax(axis=1).astype(np.uint8)
+        self.material = scene.face_material.astype(np.int32)
+        self.palette = np.array([[*m.colour, *m.other, *np.reciprocal(m.cell)] for m in scene.materials])
+
+    def shade(self, world_from_camera: np.ndarray, lens: Fisheye624, depth: np.ndarray, face: np.ndarray) -> np.ndarray:
+        """(H, W, 3) uint8 for one view; black outside the lens's circle."""
+        image = np.zeros((*depth.shape, 3), np.uint8)
+        pose = np.ascontiguousarray(world_from_camera)
+        _shade(
+            pose,
+            lens_rays(lens),
+            lens.params[0],
+            depth,
+            face,
+            self.light,
+            self.axis,
+            self.material,
+            self.palette,
+            image,
+        )
+        return image
+
+
+@lru_cache(maxsize=4)
+def lens_rays(lens: Fisheye624) -> np.ndarray:
+    return lens.rays()
+
+
+@njit(cache=True, nogil=True)
+def cell_tone(column: int, row: int) -> float:
+    """A repeatable random number in [0, 1) for a cell of a mosaic."""
+    mixed = ((column & 0xFFFF) * 374761393 + (row & 0xFFFF) * 668265263) & 0x7FFFFFFF
+    mixed = ((mixed ^ (mixed >> 13)) * 1274126177) & 0x7FFFFFFF
+    return ((mixed ^ (mixed >> 16)) & 1023) / 1024
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _shade(
+    pose: np.ndarray,
+    rays: np.ndarray,
+    focal: float,
+    depth: np.ndarray,
+    face: np.ndarray,
+    light: np.ndarray,
+    axis: np.ndarray,
+    material: np.ndarray,
+    palette: np.ndarray,
+    image: np.ndarray,
+) -> None:
+    for i in range(depth.shape[0]):
+        for j in range(depth.shape[1]):
+            x, y, hit = rays[i, j, 0], rays[i, j, 1], face[i, j]
+            if hit < 0:
+                if not np.isnan(x):
+                    image[i, j, 0] = image[i, j, 1] = image[i, j, 2] = SKY
+                continue
+            m, z, tone = material[hit], depth[i, j], 0.0
+            if palette[m, 0] != palette[m, 3]:
+                # The mosaic lies in the two world axes that the face is most nearly parallel to.
+                a, b = (1 if axis[hit] == 0 else 0), (1 if axis[hit] == 2 else 2)
+                u = (pose[a, 3] + z * (pose[a, 0] * x + pose[a, 1] * y + pose[a, 2])) * palette[m, 6]
+                v = (pose[b, 3] + z * (pose[b, 0] * x + pose[b, 1] * y + pose[b, 2])) * palette[m, 7]
+                row = int(np.floor(v))
+                # Cells smaller than a pixel or two blur to their mean, as they would through a lens.
+                sharpness = min(focal / (2 * z * max(palette[m, 6], palette[m, 7])), 1.0) ** 2
+                tone = 0.5 + sharpness * (cell_tone(int(np.floor(u + 0.5 * (row & 1))), row) - 0.5)
+            for c in range(3):
+                image[i, j, c] = int(light[hit] * (palette[m, c] + tone * (palette[m, 3 + c] - palette[m, c])))
