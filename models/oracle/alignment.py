@@ -1,0 +1,55 @@
+"""Telling whether points belong to a mesh, and if they do not, why."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from models.errors import InputError
+from models.oracle.index import MeshIndex
+
+ON_MESH = 0.05
+"""Metres. Semidense points scatter by a centimetre or two."""
+
+_LEAST_SHARE = 0.5
+_LEAST_SHARE_ABOVE_FLOOR = 0.35
+_SAMPLE = 2000
+_UNITS = {"": 1.0, "millimetres": 1e-3, "centimetres": 1e-2, "inches": 0.0254, "feet": 0.3048, "kilometres": 1e3}
+_WORLD_FROM_Y_UP = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
+
+
+def require_alignment(index: MeshIndex, points: np.ndarray, distances2: np.ndarray) -> None:
+    """Raise `InputError` unless `points` (P, 3), at squared distances (P,) from the mesh, lie on it."""
+    step = len(points) // _SAMPLE + 1
+    points, distances = points[::step], np.sqrt(distances2[::step])
+    if _lie_on_mesh(points, distances):
+        return
+    cause = "it is probably the mesh of another scene, or in another frame"
+    for guess, mesh_from_world, scale in _mistakes():
+        if _lie_on_mesh(points, index.distance(np.clip(points @ mesh_from_world.T / scale, -1e9, 1e9)) * scale):
+            cause = f"it would if read as {guess}"
+            break
+    raise InputError(
+        f"the mesh does not line up with the points ({np.mean(distances < ON_MESH):.0%} lie within "
+        f"{ON_MESH * 100:.0f} cm of it, and half are over {np.median(distances):.2f} m away): {cause}"
+    )
+
+
+def _lie_on_mesh(points: np.ndarray, distances: np.ndarray) -> bool:
+    """Any two flats share a floor and often a ceiling, so the points at other heights must agree as well."""
+    near, heights = distances < ON_MESH, points[:, 2]
+    low, high = np.quantile(heights, [0.03, 0.97])
+    between = (heights > low + 3 * ON_MESH) & (heights < high - 3 * ON_MESH)
+    walls_agree = between.mean() < 0.05 or near[between].mean() >= _LEAST_SHARE_ABOVE_FLOOR
+    return bool(near.mean() >= _LEAST_SHARE and walls_agree)
+
+
+def _mistakes() -> Iterator[tuple[str, np.ndarray, float]]:
+    axes = {"": np.eye(3), "y up (--mesh-up y)": _WORLD_FROM_Y_UP.T, "z up (--mesh-up z)": _WORLD_FROM_Y_UP}
+    for (unit, scale), (axis, mesh_from_world) in product(_UNITS.items(), axes.items()):
+        if unit or axis:
+            yield (
+                " and ".join(filter(None, [unit and f"{unit} (--mesh-scale {scale:g})", axis])),
+                mesh_from_world,
+                scale,
+            )

@@ -1,0 +1,72 @@
+"""The oracle's work on the CPU. Every sum runs in one fixed order, so the number of threads changes nothing."""
+
+import numpy as np
+
+from models.oracle.elements import Elements
+from models.oracle.geometry import UNSEEN
+from models.oracle.index import MeshIndex
+from models.oracle.sweep import summarise, sweep
+from models.oracle.tiles import Tiles
+from models.oracle.tree import aligned
+from models.parallel import spans, thread_map, usable_cores
+from models.simd import LANES
+
+State = tuple[np.ndarray, np.ndarray]
+
+_PIXELS_A_SWEEP = 250_000
+_POINTS_A_TASK = 4096
+
+
+class CpuEngine:
+    """Points are float32 and local to the index. A state is each element's squared distance to the points so far."""
+
+    def __init__(self, index: MeshIndex, elements: Elements) -> None:
+        self.index, self.elements = index, elements
+
+    def empty_state(self) -> State:
+        distances2, reaches2 = aligned(self.elements.weights.shape), aligned(self.elements.tree.children.shape)
+        distances2[:] = UNSEEN
+        summarise(self.elements.tree.children, self.elements.weights, distances2, reaches2)
+        return distances2, reaches2
+
+    def absorb(self, state: State, points: np.ndarray, measure: bool) -> tuple[float, np.ndarray]:
+        """Add points to the state. Returns its completeness and, if asked, each point's squared distance to the mesh."""
+        distances2 = np.zeros(len(points), np.float32)
+
+        def work(part: slice | None) -> None:
+            if part is None:
+                self._sweep(state, points, np.zeros(1, np.int64), [len(points)], keep=True)
+            else:
+                distances2[part] = self.index.local_distance2(points[part])
+
+        thread_map(work, [None, *spans(len(points) if measure else 0, _POINTS_A_TASK)], self.index.threads)
+        return summarise(self.elements.tree.children, self.elements.weights, *state), distances2
+
+    def gains(self, state: State, poses: np.ndarray, tiles: Tiles) -> tuple[np.ndarray, np.ndarray]:
+        """(N,) how far each view would lower completeness, and (N,) how many of its pixels hit."""
+        gains, counts = np.zeros(len(poses)), np.zeros(len(poses), np.int64)
+        room = (len(tiles.rays) + 1) * LANES
+
+        def work(views: slice) -> None:
+            starts = np.arange(views.stop - views.start) * room
+            points = np.empty((len(starts) * room, 3), np.float32)
+            seen = [
+                self.index.see(pose, tiles, points[start:]) for pose, start in zip(poses[views], starts, strict=True)
+            ]
+            gains[views], counts[views] = self._sweep(state, points, starts, seen, keep=False), seen
+
+        threads = self.index.threads or usable_cores()
+        rounds = -(-len(poses) // (threads * max(1, _PIXELS_A_SWEEP // room)))
+        thread_map(work, spans(len(poses), max(1, -(-len(poses) // max(1, rounds * threads)))), threads)
+        return gains, counts
+
+    def _sweep(self, state: State, points: np.ndarray, starts: np.ndarray, sizes: list[int], keep: bool) -> np.ndarray:
+        tree, levels = self.elements.tree, self.elements.tree.depth + 1
+        lists, flags = np.empty((2, levels * (len(points) + LANES)), np.int32)
+        lists[: len(points)] = np.arange(len(points), dtype=np.int32)
+        counts, gains = np.zeros((levels, len(starts)), np.int64), np.zeros(len(starts))
+        counts[0] = sizes
+        work = lists, flags, counts, np.zeros(levels, np.int64), np.zeros(levels, np.int64)
+        elements = tree.boxes, tree.children, self.elements.shapes, self.elements.weights
+        sweep(elements, state, (points, starts), work, keep, gains)
+        return gains

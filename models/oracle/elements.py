@@ -1,0 +1,79 @@
+"""What completeness is averaged over: the mesh's faces, or the centres of its pieces."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from models.errors import InputError
+from models.oracle import checks
+from models.oracle.index import MeshIndex
+from models.oracle.surface import clip_to_box, pieces
+from models.oracle.tree import Tree, aligned, build_tree
+from models.oracle.triangles import lay_out
+from models.poses import invert, rigid
+from models.simd import LANES
+
+Completeness = Literal["surface", "faces"]
+
+
+@dataclass(frozen=True)
+class Region:
+    """A box that completeness is restricted to: the pose (4, 4) of its centre, and its full side lengths (3,)."""
+
+    world_from_box: np.ndarray
+    size: np.ndarray
+
+    @classmethod
+    def between(cls, low: ArrayLike, high: ArrayLike) -> "Region":
+        """The box along the world's axes with these two corners."""
+        low, high = checks.coordinates("a box's corners", np.array([low, high]))
+        return cls(rigid(np.eye(3), (low + high) / 2), np.abs(high - low))
+
+
+@dataclass(frozen=True)
+class Elements:
+    """`shapes` is (leaves, 20, 16) triangle frames or (leaves, 3, 16) centres; `weights` (leaves, 16) sums to 1."""
+
+    tree: Tree
+    shapes: np.ndarray
+    weights: np.ndarray
+
+
+def elements_of(index: MeshIndex, completeness: Completeness, region: Region | None) -> Elements:
+    vertices, faces = index.vertices, index.faces
+    if region is not None:
+        triangles, sources = _inside(index, region)
+        if completeness == "faces":
+            faces = faces[np.unique(sources)]
+        else:
+            vertices, faces = triangles.reshape(-1, 3), np.arange(3 * len(triangles), dtype=np.int32).reshape(-1, 3)
+    if completeness == "faces":
+        tree = index.tree if region is None else build_tree(vertices, faces)
+        frames = index.frames if region is None else lay_out(vertices, faces, tree.members)[1]
+        return Elements(tree, frames, _normalised(tree.filled))
+    centres, areas = pieces(vertices, faces)
+    if not areas.any():
+        raise InputError("the region holds no surface of the mesh")
+    tree = build_tree(centres, np.arange(len(centres), dtype=np.int32)[:, None])
+    shapes = aligned((len(tree.members), 3, LANES))
+    shapes[:] = centres.take(tree.members, 0).swapaxes(1, 2)
+    return Elements(tree, shapes, _normalised(areas[tree.members] * tree.filled))
+
+
+def _inside(index: MeshIndex, region: Region) -> tuple[np.ndarray, np.ndarray]:
+    local_from_box = checks.poses("the region's pose", np.asarray(region.world_from_box)[None])[0]
+    local_from_box[:3, 3] -= index.origin
+    # An object's box touches its faces, and rounding must not decide which of them count.
+    half = checks.coordinates("the region's size", np.asarray(region.size)[None])[0] / 2 + 1e-4
+    triangles, sources = clip_to_box(index.vertices, index.faces, invert(local_from_box), half)
+    if not len(sources):
+        raise InputError("the region holds no surface of the mesh")
+    return triangles, sources
+
+
+def _normalised(weights: np.ndarray) -> np.ndarray:
+    out = aligned(weights.shape)
+    np.multiply(weights, np.float32(1 / weights.sum(dtype=np.float64)), out=out)
+    return out
