@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from cache.records import UnitResult
+from cache.writer import write_samples
 from models.cameras import Pinhole
 from models.poses import invert, levelled, look, rigid, transform
 
@@ -11,8 +13,8 @@ POSES = ("world_from_camera", "world_from_reference", "trajectory", "world_from_
 LABEL_ARRAYS = ("rri", "camera", "points", "obs_count", "inv_dist_std", "views_so_far", *POSES[:3])
 
 
-def make_sample(seed=0, *, candidates=12, points=300, side=12, network=False, neck=0, camera=CAMERA):
-    """`side` is the voxel grid's (0 for labels only); `network` adds occ_pr and cent_pr, `neck` that many features."""
+def make_sample(seed=0, *, candidates=12, points=300, side=12, network=False, neck=False, camera=CAMERA):
+    """`side` is the voxel grid's (0 for labels only); `network` adds occ_pr and cent_pr, `neck` neck_feat."""
     rng = np.random.default_rng(seed)
     centre, yaw = np.append(rng.uniform(-5, 5, 2), 1.6), rng.uniform(-np.pi, np.pi)
     trajectory = look(centre + np.linspace(1, 0, 5)[:, None] * [0.4, -0.3, 0.02], yaw + np.linspace(0.3, 0, 5), -0.2)
@@ -51,7 +53,7 @@ def make_sample(seed=0, *, candidates=12, points=300, side=12, network=False, ne
     if network:
         sample |= {name: rng.random(shape).astype(np.float16) for name in ("occ_pr", "cent_pr")}
     if neck:
-        sample["neck"] = rng.normal(size=(neck, *shape)).astype(np.float16)
+        sample["neck_feat"] = rng.normal(size=(64, *shape)).astype(np.float16)
     return sample
 
 
@@ -65,3 +67,18 @@ def moved(sample, yaw, shift):
 
 def shapes_of(sample):
     return {name: array.shape for name, array in sample.items()}
+
+
+def write_cache(path, scenes=range(6), snippets=4, settings=None, change=lambda sample: sample, **sample_options):
+    """A cache of numbered scenes (1 validates, 2 tests), whose snippets differ in their numbers of candidates."""
+    for scene in scenes:
+        labels, volumes = UnitResult(), UnitResult()
+        for number in range(snippets):
+            options = {"candidates": 12 - number % 3} | sample_options
+            sample, key = change(make_sample(1000 * scene + number, **options)), f"scene{scene}_{number:04}"
+            labels.add(key, str(scene), {name: sample.pop(name) for name in LABEL_ARRAYS})
+            volumes.add(key, str(scene), sample)
+        write_samples(path, labels, settings=settings, name=str(scene))
+        if sample:
+            write_samples(path, volumes, stage="evl", name=str(scene))
+    return path

@@ -1,0 +1,45 @@
+"""What the commands that fit, train and judge have in common."""
+
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from typing import Any
+
+import click
+
+from models.heads.registry import DEFAULT_HEAD, HEADS, HeadSettings, settings_class
+from models.splits import SplitSettings
+from pipeline.config import Config, validated
+from pipeline.progress import progress
+from stages.feedback import Feedback
+
+TERMINAL = Feedback(partial(click.echo, err=True), progress)
+
+run_option = click.option(
+    "--run", required=True, metavar="RUN", help="A run's folder, for its best checkpoint, or one checkpoint's file."
+)
+head_option = click.option("--head", type=click.Choice(list(HEADS)), help=f"The network.  [default: {DEFAULT_HEAD}]")
+epochs_option = click.option("--epochs", type=int, metavar="N", help="Passes over the training scenes.")
+train_device_option = click.option(
+    "--device", type=click.Choice(["auto", "cpu", "cuda"]), help="Where to train.  [default: auto]"
+)
+
+
+def split_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags of the [split] table, and pass the command `rule`: those settings, or None if none are given."""
+
+    @click.option("--val-scenes", metavar="A,B", help="Validate on these scenes; all that are not named train.")
+    @click.option("--test-scenes", metavar="A,B", help="Keep these scenes for the test.")
+    @click.option("--holdout/--no-holdout", default=None, help="With --no-holdout every scene trains.")
+    @wraps(command)
+    def gathered(val_scenes: str | None, test_scenes: str | None, holdout: bool | None, **others: Any) -> None:
+        val, test = (text and [name.strip() for name in text.split(",")] for text in (val_scenes, test_scenes))
+        rule = others["config"].settings(SplitSettings, "split", val_scenes=val, test_scenes=test, holdout=holdout)
+        command(rule=rule if rule.model_fields_set else None, **others)
+
+    return gathered
+
+
+def head_settings(config: Config, name: str | None, overrides: Mapping[str, Any] | None = None) -> HeadSettings:
+    """The [head] table, checked against the options of the head that `name`, or else the table's `name`, chooses."""
+    values = {**config.tables.get("head", {}), **({"name": name} if name else {}), **(overrides or {})}
+    return validated(settings_class(str(values.pop("name", DEFAULT_HEAD))), values, "head", config.path)

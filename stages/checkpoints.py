@@ -1,0 +1,101 @@
+"""A run's checkpoints: safetensors files that hold the settings and the binner beside the weights."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from cache import files
+from cache.errors import DataError
+from cache.store import differences
+from models.binner import Binner
+from models.heads.base import Head
+from models.heads.pose_baseline import PoseBaseline
+from models.heads.registry import HeadSettings, build_head, settings_class
+from models.settings import Settings
+from stages.fit_binner import Location, parse_versioned
+from stages.train_settings import TrainSettings
+
+CHECKPOINT_VERSION = 1
+BEST, LAST = "best.safetensors", "last.safetensors"
+_REMEDY = "train again"
+
+
+class RunRecord(Settings):
+    """All that a checkpoint knows beside its tensors. The binner names the training scenes and the label settings."""
+
+    version: int = CHECKPOINT_VERSION
+    head: str
+    head_settings: dict[str, Any]
+    train: TrainSettings
+    binner: Binner
+    evl: dict[str, Any] | None
+    val_scenes: dict[str, str]
+    snippets: int
+    epochs: list[dict[str, Any]]
+    tensor_digest: str = ""
+
+    def settings_of_head(self) -> HeadSettings:
+        return settings_class(self.head).model_validate(self.head_settings)
+
+    @property
+    def needs_network(self) -> bool:
+        """Whether the head reads outputs of EVL's network."""
+        return any(name.endswith(("_pr", "_feat")) for name in self.settings_of_head().arrays())
+
+    def network_changes(self, evl: dict[str, Any] | None) -> list[str]:
+        """How the network behind other volumes differs from the one that the head learned to read."""
+        old, new = ((settings or {}).get("checkpoint_sha256") for settings in (self.evl, evl))
+        return differences(old, new, "the EVL checkpoint's SHA-256") if self.needs_network else []
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Tensors are named `<part>.<name>`: parts are `head` and `pose_baseline`, and in the last one those to resume."""
+
+    record: RunRecord
+    tensors: dict[str, Tensor]
+
+    def part(self, part: str) -> dict[str, Tensor]:
+        return {name.removeprefix(f"{part}."): x for name, x in self.tensors.items() if name.startswith(f"{part}.")}
+
+    def pose_baseline(self) -> PoseBaseline:
+        return PoseBaseline(**{name: tensor.numpy() for name, tensor in self.part("pose_baseline").items()})
+
+    def head(self) -> Head:
+        with torch.random.fork_rng([]):  # loading leaves the caller's random stream alone
+            head = build_head(self.record.settings_of_head(), self.record.binner.num_classes)
+        head.load_state_dict(self.part("head"))
+        return head.eval()
+
+
+def write_checkpoint(url: str, record: RunRecord, parts: dict[str, dict[str, Tensor]]) -> None:
+    tensors = {f"{part}.{name}": x.cpu().contiguous() for part, named in parts.items() for name, x in named.items()}
+    document = record.model_dump(mode="json") | {"tensor_digest": _digest(tensors)}
+    text = json.dumps(document | {"checksum": files.digest_json(document)})
+    files.write_bytes(url, safetensors.torch.save(tensors, {"pipeline": text}))
+
+
+def read_checkpoint(run: Location) -> Checkpoint:
+    """`run` is a run's folder, which stands for its best checkpoint, or one checkpoint's file."""
+    url = files.absolute(run)
+    if files.is_folder(url):
+        url = files.join(url, BEST)
+    data = files.read_bytes(url)
+    try:
+        tensors = safetensors.torch.load(data)
+        text = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]["pipeline"]
+    except (SafetensorError, KeyError) as error:
+        raise DataError(f"{url} is damaged, or is no checkpoint of `pipeline train-from-cache`: {error}") from error
+    record = parse_versioned(RunRecord, text, CHECKPOINT_VERSION, url, _REMEDY)
+    if record.tensor_digest != _digest(tensors):
+        raise DataError(f"{url} is damaged (its weights do not match their checksum); {_REMEDY}")
+    return Checkpoint(record, tensors)
+
+
+def _digest(tensors: dict[str, Tensor]) -> str:
+    return files.digest_bytes(safetensors.torch.save(tensors))

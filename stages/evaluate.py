@@ -1,0 +1,161 @@
+"""Judging a trained head on a cache, beside random choice, the pose alone, and the emptiest view."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cache.errors import DataError
+from cache.reader import Cache, open_cache
+from cache.store import differences
+from models.devices import pick_device
+from models.errors import InputError
+from models.heads.base import Arrays, Batch, to_device
+from models.heads.coral import PRIOR_FLOOR, class_probabilities, exceeds, rank_score
+from models.heads.losses import coral_loss
+from models.heads.registry import HeadSettings
+from models.metrics import ranking_metrics, spearman, summarise
+from models.splits import SPLITS, SplitSettings
+from stages.checkpoints import RunRecord, read_checkpoint
+from stages.feedback import SILENT, Feedback
+from stages.fit_binner import Location, labelled_scenes, listing
+from stages.train_data import input_names, labelled_example, usable_keys
+from stages.train_examples import collate, prefetched
+
+BATCH_SIZE = 8
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`summary` is plain JSON. `scores` has each snippet's (N,) scores, NaN for a candidate without a finite label."""
+
+    summary: dict[str, Any]
+    scores: dict[str, np.ndarray]
+
+
+class OrdinalTally:
+    """Sums over candidates for the metrics that concern classes, not the order within a snippet."""
+
+    def __init__(self, priors: np.ndarray) -> None:
+        self.classes = len(priors) + 1
+        self.prior_logits = torch.logit(torch.from_numpy(priors).float(), PRIOR_FLOOR)
+        self.sums = torch.zeros(4, dtype=torch.float64)
+        self.confusion = np.zeros((self.classes, self.classes), np.int64)
+
+    def add(self, logits: Tensor, labels: Tensor) -> None:
+        """(M, K - 1) and (M,)."""
+        targets = exceeds(labels, self.classes - 1)
+        likeliest = class_probabilities(logits).topk(min(3, self.classes)).indices
+        values = [
+            coral_loss(logits, targets),
+            coral_loss(self.prior_logits.expand_as(logits), targets),
+            likeliest == labels[:, None],
+            (logits.diff() > 0) / max(self.classes - 2, 1),
+        ]
+        self.sums += torch.stack([value.sum(dtype=torch.float64) for value in values])
+        np.add.at(self.confusion, (labels.numpy(), (logits > 0).sum(-1).numpy()), 1)
+
+    def summary(self) -> dict[str, Any]:
+        loss, prior_loss, top3, disorder = (self.sums / self.confusion.sum()).tolist()
+        chance = (self.classes - 1) * math.log(2)
+        return {
+            "top3_accuracy": top3,
+            "loss": loss,
+            "loss_ratio": loss / chance,
+            "prior_loss": prior_loss,
+            "prior_loss_ratio": prior_loss / chance,
+            "thresholds_out_of_order": disorder,
+            "label_histogram": self.confusion.sum(1).tolist(),
+            "confusion": self.confusion.tolist(),
+        }
+
+
+def evaluate(
+    cache_dir: Location, run: Location, split: str = "test", *, device: str = "auto", feedback: Feedback = SILENT
+) -> Evaluation:
+    """`split` is train, val, test or all, by the run's own rule. The cache need not be the one that it trained on."""
+    checkpoint, cache, target = read_checkpoint(run), open_cache(cache_dir), pick_device(device)
+    record, baseline = checkpoint.record, checkpoint.pose_baseline()
+    keys = split_keys(cache, record.settings_of_head(), record.binner.provenance.split, split, feedback)
+    if changes := record.network_changes(cache.settings("evl")):
+        raise DataError(f"the volumes of {cache.url} come from another network than the head trained on: {changes[0]}")
+    head, names = checkpoint.head().to(target), input_names(record.settings_of_head())
+
+    def load(group: list[str]) -> tuple[list[str], list[Arrays], Batch]:
+        examples = [labelled_example(cache, key, head, names, record.binner, with_coverage=True) for key in group]
+        return group, examples, collate(head, examples)
+
+    tally, scores, pooled = OrdinalTally(record.binner.priors), {}, []
+    rows: dict[str, list[list[float]]] = {"head": [], "random": [], "pose_only": [], "most_empty": []}
+    groups = [keys[start : start + BATCH_SIZE] for start in range(0, len(keys), BATCH_SIZE)]
+    with torch.no_grad(), feedback.progress("evaluate", len(keys)) as advance:
+        for group, examples, batch in prefetched(load, groups, 2):
+            logits = head(to_device(batch, target)).cpu()
+            tally.add(logits[batch["mask"]], batch["label"][batch["mask"]])
+            for key, example, padded in zip(group, examples, rank_score(logits).numpy(), strict=True):
+                rri = example["rri"]
+                choices = {
+                    "head": padded[: len(rri)],
+                    "random": np.zeros(len(rri)),
+                    "pose_only": baseline.score(example["baseline_pose"]),
+                    "most_empty": -example["coverage"],
+                }
+                if not np.isfinite(choices["head"]).all():
+                    raise DataError(f"{cache.url}: snippet {key} gives scores that are not finite")
+                for name, values in choices.items():
+                    rows[name].append(ranking_metrics(values, rri))
+                pooled.append(np.stack([choices["head"], rri]))
+                scores[key] = np.full(len(example["labelled"]), np.nan)
+                scores[key][example["labelled"]] = choices["head"]
+            advance(len(group))
+    scenes = [cache.scene(key) for key in keys]
+    results = {name: summarise(np.array(values), scenes) for name, values in rows.items()}
+    overall = spearman(*np.concatenate(pooled, axis=1))
+    summary = {
+        "head": record.head,
+        "epoch": len(record.epochs),
+        "split": split,
+        "scenes": len(set(scenes)),
+        "snippets": len(keys),
+        "constant_snippets": sum(math.isnan(row[0]) for row in rows["head"]),
+        **_independence(cache, record, set(scenes), feedback),
+        **results.pop("head"),
+        "baselines": results,
+        "pooled_spearman": None if math.isnan(overall) else overall,
+        **tally.summary(),
+    }
+    return Evaluation(summary, scores)
+
+
+def split_keys(
+    cache: Cache, head: HeadSettings, rule: SplitSettings, split: str, feedback: Feedback = SILENT
+) -> list[str]:
+    """The keys of a split that the head can score; at least one."""
+    if split not in (*SPLITS, "all"):
+        raise InputError(f"there is no split {split!r}; choose from {', '.join(SPLITS)}, all")
+    chosen = {scene for scene in labelled_scenes(cache) if split in ("all", rule.of(scene))}
+    if not (keys := [key for key in usable_keys(cache, head, feedback) if cache.scene(key) in chosen]):
+        raise InputError(f"{cache.url} has no {split} scene; label more scenes, or choose another --split")
+    return keys
+
+
+def _independence(cache: Cache, record: RunRecord, scenes: set[str], feedback: Feedback) -> dict[str, Any]:
+    """Which of the scenes the run has met, going by their names, and whether the labels mean the same."""
+    provenance = record.binner.provenance
+    trained, selected = sorted(scenes & provenance.scenes.keys()), sorted(scenes & record.val_scenes.keys())
+    changes = differences(provenance.labels, cache.settings("label") or {}, "label")
+    if trained:
+        feedback.say(f"Not all scenes are unseen: the head trained on {listing(trained)}.")
+    if selected:
+        feedback.say(f"The best epoch was chosen on {listing(selected)}, which flatters the figures a little.")
+    if changes:
+        feedback.say(f"These labels were made with other settings than the head's: {'; '.join(changes)}.")
+    return {
+        "unseen": not (trained or selected),
+        "training_scenes": trained,
+        "validation_scenes": selected,
+        "label_changes": changes,
+    }

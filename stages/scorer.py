@@ -1,0 +1,83 @@
+"""A trained head in use: candidate poses in, scores out, with no mesh."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from models.cameras import Camera
+from models.devices import pick_device
+from models.errors import InputError
+from models.heads.base import Sample, to_device
+from models.heads.coral import class_probabilities, rank_score
+from stages.checkpoints import Checkpoint, read_checkpoint
+from stages.fit_binner import Location
+from stages.train_data import head_inputs, input_names
+from stages.train_examples import collate
+
+VIEWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For each of N candidates its score, a rank in [0, 1], and the mean RRI that its class probabilities imply."""
+
+    scores: np.ndarray
+    expected_rri: np.ndarray
+
+    @property
+    def order(self) -> np.ndarray:
+        """The candidates' indices, best first."""
+        return np.argsort(-self.scores, kind="stable")
+
+
+class Scorer:
+    """Ranks candidate views. A `sample` is any mapping with the names in `arrays`, such as an entry of a cache."""
+
+    def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
+        self.record, self.device = checkpoint.record, pick_device(device)
+        self.head = checkpoint.head().to(self.device)
+        self.arrays = input_names(self.record.settings_of_head())
+
+    @classmethod
+    def load(cls, run: Location, device: str = "cpu") -> Self:
+        """From a run's folder, for its best checkpoint, or from one checkpoint's file."""
+        return cls(read_checkpoint(run), device)
+
+    def score(
+        self, sample: Sample, world_from_camera: np.ndarray | None = None, camera: Camera | None = None
+    ) -> np.ndarray:
+        """(N,) float64, higher is better. The poses (N, 4, 4) and the camera default to the sample's own."""
+        return rank_score(self._logits(sample, world_from_camera, camera)).numpy()
+
+    def predict(
+        self, sample: Sample, world_from_camera: np.ndarray | None = None, camera: Camera | None = None
+    ) -> Prediction:
+        """`score`, with the order and the expected RRI."""
+        logits = self._logits(sample, world_from_camera, camera)
+        expected = class_probabilities(logits).numpy() @ self.record.binner.bin_means
+        return Prediction(rank_score(logits).numpy(), expected)
+
+    @torch.no_grad()
+    def _logits(self, sample: Sample, world_from_camera: np.ndarray | None, camera: Camera | None) -> Tensor:
+        inputs = {name: np.asarray(sample[name]) for name in self.arrays if name in sample}
+        if world_from_camera is not None:
+            inputs["world_from_camera"] = np.asarray(world_from_camera)
+        if camera is not None:
+            inputs["camera"] = camera.to_array()
+        if missing := [name for name in self.arrays if name not in inputs]:
+            raise InputError(f"head {self.record.head} reads {', '.join(missing)}, which the sample lacks")
+        poses = inputs["world_from_camera"].astype(np.float64)
+        if poses.shape[1:] != (4, 4) or not np.isfinite(poses).all():
+            raise InputError(f"world_from_camera must be finite and of shape (N, 4, 4); its shape is {poses.shape}")
+        parts = [torch.empty(0, self.record.binner.num_classes - 1)]
+        for start in range(0, len(poses), VIEWS_AT_ONCE):
+            inputs["world_from_camera"] = poses[start : start + VIEWS_AT_ONCE]
+            batch = collate(self.head, [head_inputs(self.head, self.arrays, inputs)])
+            parts.append(self.head(to_device(batch, self.device))[0].cpu())
+        logits = torch.cat(parts)
+        if not logits.isfinite().all():
+            raise InputError("the sample holds values that are not finite")
+        return logits

@@ -1,0 +1,158 @@
+"""A training run and its folder: checkpoints, the history, TensorBoard's log, and resuming."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from cache import files
+from cache.store import differences
+from models.binner import BinnerSettings
+from models.devices import pick_device, torch_threads
+from models.errors import InputError
+from models.heads.registry import DEFAULT_HEAD, HeadSettings, settings_class
+from models.splits import SplitSettings
+from stages.checkpoints import BEST, LAST, Checkpoint, RunRecord, read_checkpoint, write_checkpoint
+from stages.feedback import SILENT, Feedback
+from stages.fit_binner import BINNER_FILE, Location, provenance_changes, scene_changes, write_binner
+from stages.train_data import TrainingData, load_training_data
+from stages.train_loop import Trainer
+from stages.train_schedule import best_epoch, is_finished
+from stages.train_settings import MACHINE_SETTINGS, TrainSettings
+
+HISTORY_VERSION = 1
+HISTORY, TENSORBOARD = "history.json", "tensorboard"
+MAX_WORKERS = 4
+"""More loader threads than this only queue for Python's lock."""
+
+
+def train(
+    cache_dir: Location,
+    run_dir: Location,
+    head: HeadSettings | None = None,
+    settings: TrainSettings | None = None,
+    *,
+    binner: BinnerSettings | None = None,
+    split: SplitSettings | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    feedback: Feedback = SILENT,
+) -> dict[str, Any]:
+    """Train a head on a cache, and return the contents of history.json.
+
+    With `resume`, go on from the last finished epoch, if there is one; settings that are not given are the run's own.
+    """
+    run = run_folder(run_dir)
+    if resume and overwrite:
+        raise InputError("choose one of --resume and --overwrite")
+    if not (resume or overwrite) and any((run / name).exists() for name in (BEST, LAST)):
+        raise InputError(
+            f"{run} already holds a run: go on with --resume, replace it with --overwrite, or name another"
+        )
+    last = read_checkpoint(run / LAST) if resume and (run / LAST).exists() else None
+    given = settings.model_dump(exclude_unset=True) if settings else {}
+    if last:
+        stored = last.record
+        if head is None or head.name == stored.head:
+            head = stored.settings_of_head().model_copy(update=head.model_dump(exclude_unset=True) if head else {})
+        given = stored.train.model_dump(exclude=set(MACHINE_SETTINGS)) | given
+        binner = stored.binner.settings.model_copy(update=binner.model_dump(exclude_unset=True) if binner else {})
+        split = split or stored.binner.provenance.split
+    head = head or settings_class(DEFAULT_HEAD)()
+    settings = with_defaults(head, given)
+    data = load_training_data(cache_dir, head, settings, run, binner, split, feedback)
+    with closing(data.examples):
+        return fit(data, run, settings, last, feedback)
+
+
+def run_folder(location: Location) -> Path:
+    url = files.absolute(location)
+    if files.is_remote(url):
+        raise InputError(f"runs are written to a local folder, not to {url}")
+    return Path(url)
+
+
+def with_defaults(head: HeadSettings, given: dict[str, Any]) -> TrainSettings:
+    return TrainSettings.model_validate({**head.training_defaults, **given})
+
+
+def fit(
+    data: TrainingData, run: Path, settings: TrainSettings, last: Checkpoint | None = None, feedback: Feedback = SILENT
+) -> dict[str, Any]:
+    """Train into `run`, from the checkpoint `last` or else afresh, replacing any run that is there."""
+    device = pick_device(settings.device)
+    record = RunRecord(
+        head=data.settings.name,
+        head_settings=data.settings.model_dump(mode="json"),
+        train=settings,
+        binner=data.binner,
+        evl=data.cache.settings("evl"),
+        val_scenes=dict(data.val_scenes),
+        snippets=len(data.keys),
+        epochs=last.record.epochs if last else [],
+    )
+    if last and (changes := _changes(last.record, record)):
+        raise InputError(f"cannot resume {run}: {'; '.join(changes)}. Undo that, or train into another folder")
+    if not last and any((run / name).exists() for name in (BEST, LAST)):
+        for name in (LAST, BEST, HISTORY, TENSORBOARD):
+            files.remove(str(run / name))
+    write_binner(str(run / BINNER_FILE), data.binner)
+    feedback.say(
+        f"Training {record.head} on {device} with {data.settings.summary()}: {len(data.train)} snippets of "
+        f"{len(data.binner.provenance.scenes)} scenes; validating on {len(data.val)} of {len(data.val_scenes)}."
+    )
+    epochs = record.epochs
+    with torch_threads(settings.threads) as threads:
+        trainer = Trainer(data, settings, device, settings.workers or min(threads, MAX_WORKERS))
+        if last:
+            trainer.restore(last)
+            feedback.say(f"Resuming after epoch {len(epochs)}.")
+        with (
+            SummaryWriter(str(run / TENSORBOARD), purge_step=len(epochs) + 1) as board,
+            feedback.progress("train", settings.epochs * trainer.steps_per_epoch) as advance,
+        ):
+            advance(len(epochs) * trainer.steps_per_epoch)
+            while not is_finished(settings, epochs):
+                note = _note(epochs[-1]) if epochs else ""
+                epochs.append(trainer.run_epoch(epochs, lambda note=note: advance(1, note)))  # type: ignore[misc]
+                for name, value in epochs[-1].items():
+                    if value is not None and name != "epoch":
+                        board.add_scalar(name.replace("val_", "val/").replace("train_", "train/"), value, len(epochs))
+                board.flush()
+                # The last checkpoint commits the epoch. Killed before it, a run redoes the epoch with the same result.
+                if best_epoch(settings, epochs) == len(epochs):
+                    write_checkpoint(str(run / BEST), record, trainer.weights())
+                write_checkpoint(str(run / LAST), record, trainer.state())
+                _write_history(run, record)
+    history = _write_history(run, record)
+    feedback.say(f"Best of {len(epochs)} epochs: {_note(epochs[history['best_epoch'] - 1])}")
+    return history
+
+
+def _changes(old: RunRecord, new: RunRecord) -> list[str]:
+    if old.head != new.head:
+        return differences(old.head, new.head, "the head")
+    free = {*MACHINE_SETTINGS, "epochs", "patience"}
+    return [
+        *differences(old.head_settings, new.head_settings, "head"),
+        *differences(old.train.model_dump(exclude=free), new.train.model_dump(exclude=free), "train"),
+        *differences(old.binner.settings.model_dump(), new.binner.settings.model_dump(), "binner"),
+        *provenance_changes(old.binner.provenance, new.binner.provenance),
+        *scene_changes(old.val_scenes, new.val_scenes, "validation"),
+        *differences(old.snippets, new.snippets, "the number of snippets"),
+        *old.network_changes(new.evl),
+    ]
+
+
+def _write_history(run: Path, record: RunRecord) -> dict[str, Any]:
+    best = best_epoch(record.train, record.epochs)
+    history = {"version": HISTORY_VERSION, "head": record.head, "best_epoch": best, "epochs": record.epochs}
+    files.write_bytes(str(run / HISTORY), json.dumps(history, indent=1).encode())
+    return history
+
+
+def _note(epoch: dict[str, Any]) -> str:
+    names = [name for name in ("train_loss", "val_loss", "val_spearman", "val_regret") if epoch.get(name) is not None]
+    return ", ".join([f"epoch {epoch['epoch']}", *(f"{name.replace('_', ' ')} {epoch[name]:.3f}" for name in names)])
