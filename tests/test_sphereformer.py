@@ -151,7 +151,9 @@ def test_attention_equals_its_plain_twin_with_a_crowded_window(monkeypatch, tile
     assert_same_with_gradients(module(x, pos, batch), plain.attention(module, x, pos, batch), [x, *module.parameters()])
 
 
-def test_convolutions_equal_dense_ones_on_odd_extents(monkeypatch):
+@pytest.mark.parametrize("wide_from", [1, 100])
+def test_convolutions_equal_dense_ones_on_odd_extents(monkeypatch, wide_from):
+    monkeypatch.setattr(sparse, "WIDE", wide_from)
     monkeypatch.setattr(sparse, "CPU_CHUNK", 1)
     shape = (11, 10, 7)
     indices = plain.random_voxels(700, shape)

@@ -1,4 +1,4 @@
-"""Sparse convolutions as a gather and one matrix product, with spconv's weight layouts."""
+"""Sparse convolutions as gathers and matrix products, with spconv's weight layouts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +13,8 @@ from models.sphereformer.windows import pack
 
 # Gathered numbers held at once: sized for the cache on a CPU, and for few launches on a GPU.
 CPU_CHUNK, GPU_CHUNK = 2**19, 2**26
+# From this many channels on, a CPU gains more by skipping empty neighbours than by one large product.
+WIDE = 32
 
 
 @dataclass(frozen=True)
@@ -108,24 +110,32 @@ class SparseSequential(nn.Sequential, SparseModule):
         return x
 
 
-def _gathered(values: Tensor, table: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Chunks of rows of `table` (M, K), each with the values that it names side by side (rows, K C)."""
-    padded, width = nn.functional.pad(values, (0, 0, 1, 0)), table.shape[1] * values.shape[1]
+def _gathered(values: Tensor, table: Tensor) -> Iterator[tuple[Tensor, slice, Tensor]]:
+    """The matrix (M, K C) that holds side by side the `values` (N, C) named by `table` (M, K), in bounded blocks.
+
+    Yields each block's rows, columns and contents.
+    """
+    channels, width = values.shape[1], table.shape[1] * values.shape[1]
+    if values.is_cpu and channels >= WIDE:
+        for position, column in enumerate(table.T):
+            rows = column.nonzero()[:, 0]
+            yield rows, slice(position * channels, (position + 1) * channels), values.index_select(0, column[rows] - 1)
+        return
+    padded = nn.functional.pad(values, (0, 0, 1, 0))
     step = max((CPU_CHUNK if values.is_cpu else GPU_CHUNK) // width, 512)
-    for start in range(0, len(table), step):
-        rows = slice(start, start + step)
-        yield rows, padded.index_select(0, table[rows].flatten()).view(-1, width)
+    for rows, part in zip(torch.arange(len(table), device=table.device).split(step), table.split(step), strict=True):
+        yield rows, slice(None), padded.index_select(0, part.flatten()).view(len(rows), width)
 
 
 class _Convolve(torch.autograd.Function):
-    """Backward gathers too, so it needs no atomic additions and keeps nothing but the input."""
+    """Backward gathers too, so it is repeatable on a GPU and keeps nothing but the input."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, rules: Rules) -> Tensor:
         ctx.save_for_backward(x, weight, rules.feeds)
-        out = x.new_empty(len(rules.reads), len(weight))
-        for rows, patches in _gathered(x, rules.reads):
-            torch.mm(patches, weight.flatten(1).T, out=out[rows])
+        out = x.new_zeros(len(rules.reads), len(weight))
+        for rows, columns, block in _gathered(x, rules.reads):
+            out.index_add_(0, rows, block @ weight.flatten(1)[:, columns].T)
         return out
 
     @staticmethod
@@ -133,9 +143,10 @@ class _Convolve(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         x, weight, feeds = ctx.saved_tensors
         by_position = weight.transpose(0, 1).flatten(0, 1)
-        grad_x = x.new_empty(x.shape)
+        grad_x = x.new_zeros(x.shape)
         grad_weight = torch.zeros_like(by_position, dtype=torch.promote_types(x.dtype, torch.float32))
-        for rows, patches in _gathered(grad, feeds):
-            torch.mm(patches, by_position, out=grad_x[rows])
-            grad_weight += patches.T @ x[rows]
+        with torch.autocast(x.device.type, enabled=False):
+            for rows, columns, block in _gathered(grad, feeds):
+                grad_x.index_add_(0, rows, block @ by_position[columns])
+                grad_weight[columns] += block.T @ x.index_select(0, rows)
         return grad_x, grad_weight.unflatten(0, (-1, len(weight))).transpose(0, 1), None
