@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from cache import chunks, files, store
+from cache import chunks, export_format, files, store
 from cache.catalog import Catalog, Unit, read_record
 from cache.errors import DataError
 from cache.store import STAGES, DamageError
 
 
 def open_cache(url: str | os.PathLike[str]) -> "Cache":
-    """The units that are complete now. Every array is checked as it is read; damage raises DataError."""
+    """A store's complete units, or an export. Every array is checked as it is read; damage raises DataError."""
+    if export_format.is_export(files.absolute(url)):
+        from cache.export_reader import ExportedCache
+
+        return ExportedCache(files.absolute(url))
     return Cache(files.absolute(url))
 
 

@@ -54,6 +54,7 @@ def commit(
         "holds": f"{stage} unit",
         "name": name,
         "fingerprint": fingerprint,
+        "settings": settings.variants[fingerprint],
         "shard": shard,
         "meshes": dict(meshes or {}),
         "history": history,
@@ -86,6 +87,7 @@ def sweep(catalog: Catalog) -> None:
     cache, stage = catalog.cache, catalog.stage
     for unit in catalog.superseded + (catalog.foreign if catalog.settings else []):
         discard(cache, stage, unit.name)
+    catalog.superseded, catalog.foreign = [], []
     for name in catalog.unfinished:
         changed = files.modified_below(files.join(cache, stage, name))
         if changed and store.METADATA not in changed and max(changed.values()) < time.time() - ABANDONED_AFTER:

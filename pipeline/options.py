@@ -59,8 +59,11 @@ def compute_options(command: Callable[..., None]) -> Callable[..., None]:
     return gathered
 
 
-def fail_for(problems: Sequence[str], shown: int = 20) -> None:
+def abridged(lines: Sequence[str], shown: int = 20) -> list[str]:
+    return [*lines[:shown], *([f"and {len(lines) - shown} more"] if len(lines) > shown else [])]
+
+
+def fail_for(problems: Sequence[str]) -> None:
     """End the command with status 1 if there are problems, listing the first of them."""
     if problems:
-        more = [f"and {len(problems) - shown} more"] if len(problems) > shown else []
-        raise click.ClickException("\n".join([*problems[:shown], *more]))
+        raise click.ClickException("\n".join(abridged(problems)))

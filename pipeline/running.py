@@ -2,12 +2,15 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cache.errors import DataError
 from cache.files import WriteError
 from models.errors import InputError
+from models.parallel import usable_cores
 from pipeline.progress import progress
 
 U = TypeVar("U")
@@ -41,30 +44,37 @@ def run_units(
     group: Callable[[U], Hashable] | None = None,
     small: int = 16,
     worker_gb: float = 1.0,
+    overlap: int = 1,
 ) -> Iterator[Outcome[U, R]]:
     """Call `work(unit, threads)` for each unit, with a progress bar, and yield the outcomes as they come.
 
     `work` and the units must pickle, and `work` reads and writes storage itself. It may run twice if a worker dies.
     A unit that raises fails alone, except that a WriteError ends the run. Units of one `group` go to one worker, in
     order, for as long as no other worker is idle. Unless the user chose, up to `small` units run in this process on
-    all its cores, and more get as many workers as there are cores and `worker_gb` of free memory.
+    all its cores, and more get as many workers as there are cores and `worker_gb` of free memory. In this process,
+    `overlap` units run at once, which keeps a GPU busy.
     """
     if not units:
         return
     workers, threads = _size(compute, len(units), small, worker_gb)
-    with progress(description, len(units)) as advance:
+    with progress(description, len(units)) as advance, ExitStack() as stack:
         if compute.scheduler or workers > 1:
             from pipeline.cluster import connect, distribute
 
-            with connect(compute.scheduler, workers, threads) as client:
-                for outcome in distribute(client, work, units, group, compute.threads):
-                    advance()
-                    yield outcome
+            client = stack.enter_context(connect(compute.scheduler, workers, threads))
+            outcomes = distribute(client, work, units, group, compute.threads if compute.scheduler else threads)
         else:
-            for unit in units:
-                outcome = Outcome(unit, *attempt(work, unit, threads))
-                advance()
-                yield outcome
+            from threadpoolctl import threadpool_limits
+
+            stack.enter_context(threadpool_limits(threads))
+            pool = ThreadPoolExecutor(overlap)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            # The main thread does the work if it can, since only there does Ctrl-C stop it at once.
+            each: Callable[..., Iterator[Outcome[U, R]]] = pool.map if overlap > 1 else map
+            outcomes = each(lambda unit: Outcome(unit, *attempt(work, unit, threads)), units)
+        for outcome in outcomes:
+            advance()
+            yield outcome
 
 
 def _size(compute: Compute, units: int, small: int, worker_gb: float) -> tuple[int, int]:
@@ -72,25 +82,22 @@ def _size(compute: Compute, units: int, small: int, worker_gb: float) -> tuple[i
     if compute.workers:
         workers = min(compute.workers, units)
         return workers, compute.threads or compute.workers // workers
-    from dask.system import CPU_COUNT  # It knows the limits that containers and batch systems set.
-
-    workers = 1
-    if units > small:
+    cores, workers = usable_cores(), 1
+    if units > small and cores >= 2 * (compute.threads or 1):
         import psutil
+        from dask.system import CPU_COUNT  # These two know the limits that containers and batch systems set.
         from distributed.system import MEMORY_LIMIT
 
+        cores = min(cores, CPU_COUNT)
         fitting = int(min(MEMORY_LIMIT, psutil.virtual_memory().available) / (worker_gb * 1e9))
-        workers = max(1, min(CPU_COUNT // (compute.threads or 1), units, fitting))
-    return workers, compute.threads or CPU_COUNT // workers
+        workers = max(1, min(cores // (compute.threads or 1), units, fitting))
+    return workers, compute.threads or cores // workers
 
 
 def attempt(work: Callable[[U, int], Any], unit: U, threads: int) -> tuple[Any, str | None]:
     """The result and None, or None and the reason for failing."""
-    from threadpoolctl import threadpool_limits
-
     try:
-        with threadpool_limits(threads):
-            return work(unit, threads), None
+        return work(unit, threads), None
     except WriteError:
         raise
     except (DataError, InputError, OSError) as error:

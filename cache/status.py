@@ -1,0 +1,48 @@
+"""What a cache holds and what it lacks, from its records alone."""
+
+from collections import Counter
+from typing import Any
+
+from cache import store
+from cache.catalog import Catalog
+
+
+def status(cache: str) -> dict[str, Any]:
+    """Plain JSON values. Units are shards; `seconds` adds up the time by step over all units."""
+    store.check_format(cache)
+    stages, keys = {}, {}
+    for stage in store.STAGES:
+        catalog = Catalog.read(cache, stage)
+        if catalog.settings or catalog.damage:
+            stages[stage] = _stage_status(catalog)
+            keys[stage] = {key for unit in catalog.units.values() for key in unit.keys}
+    return {
+        "cache": cache,
+        "version": store.VERSION,
+        "snippets": len(set().union(*keys.values())),
+        "snippets_with_labels_and_volumes": len(keys.get("label", set()) & keys.get("evl", set())),
+        "bytes": sum(stage["bytes"] for stage in stages.values()),
+        "stages": stages,
+    }
+
+
+def _stage_status(catalog: Catalog) -> dict[str, Any]:
+    units, waiting = catalog.units.values(), catalog.waiting()
+    seconds: Counter[str] = Counter()
+    arrays: Counter[str] = Counter()
+    for unit in units:
+        seconds.update(unit.seconds)
+        arrays.update(dict.fromkeys(unit.arrays, len(unit.keys)))
+    return {
+        "done": len(units),
+        "failed": {url: reason for url, reason in waiting.items() if reason},
+        "missing": [url for url, reason in waiting.items() if not reason],
+        "damaged": catalog.problems(),
+        "rejected": {key: reason for unit in units for key, reason in unit.rejected.items()},
+        "snippets": sum(len(unit.keys) for unit in units),
+        "scenes": len({scene for unit in units for scene in unit.scenes}),
+        "bytes": sum(unit.size for unit in units),
+        "seconds": {step: round(total, 3) for step, total in seconds.most_common()},
+        "arrays": dict(sorted(arrays.items())),
+        "settings": catalog.settings and catalog.settings.settings,
+    }

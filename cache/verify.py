@@ -1,0 +1,90 @@
+"""Checking every file of a cache against its record, and clearing away what fails."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from cache import files, store, writer
+from cache.catalog import UNIT_NAME, Catalog, Unit, read_record
+from cache.store import STAGES, DamageError, Ledger, StageSettings
+
+
+@dataclass
+class Findings:
+    """How many units were checked, and a line for each unit or document that is damaged."""
+
+    units: int = 0
+    damage: list[str] = field(default_factory=list)
+
+
+def verify(
+    cache: str, *, repair: bool = False, track: Callable[[list[Unit], str], Iterable[Unit]] | None = None
+) -> Findings:
+    """With `repair`, damaged units are deleted and noted as waiting, so that the stage's next run redoes them."""
+    findings = Findings()
+    try:
+        store.check_format(cache)
+    except DamageError as error:
+        findings.damage.append(error.problem)
+        if repair:
+            store.write_root(cache)
+    for stage in STAGES:
+        catalog = Catalog.read(cache, stage)
+        if store.settings_url(cache, stage) in catalog.damage and repair:
+            findings.damage.append(catalog.damage[store.settings_url(cache, stage)])
+            _restore_settings(catalog)
+            catalog = Catalog.read(cache, stage)
+        units = list(catalog.units.values())
+        damaged = {}
+        for unit in track(units, stage) if track and units else units:
+            if problem := _first_problem(cache, stage, unit):
+                damaged[unit.shard.digest] = f"the {stage} unit of {unit.shard.url} is damaged: {problem}"
+        findings.units += len(units)
+        findings.damage += [*catalog.problems(), *damaged.values()]
+        if repair:
+            _repair(catalog, damaged)
+    return findings
+
+
+def _first_problem(cache: str, stage: str, unit: Unit) -> str | None:
+    layouts = read_record(cache, stage, unit.name)["arrays"].values()
+    for path, digest in (entry for layout in layouts for entry in layout.get("files", {}).items()):
+        url = files.join(cache, stage, unit.name, path)
+        # A failure to reach storage raises: it is no evidence against the unit.
+        if (data := files.read_if_there(url)) is None:
+            return f"{url} is lost"
+        if files.digest_bytes(data) != digest:
+            return f"{url} fails its checksum"
+    return None
+
+
+def _restore_settings(catalog: Catalog) -> None:
+    """Every record holds its settings. Those of the latest run count, and those of the units in the ledger."""
+    cache, stage = catalog.cache, catalog.stage
+    if not catalog.foreign:
+        files.remove(store.ledger_url(cache, stage))
+        files.remove(store.settings_url(cache, stage))
+        return
+    latest = max(catalog.foreign, key=lambda unit: unit.started)
+    accepted = {latest.fingerprint, *(fingerprint for _, fingerprint in catalog.ledger.done.values())}
+    examples = {unit.fingerprint: unit for unit in catalog.foreign if unit.fingerprint in accepted}
+    fullest_first = sorted(examples.values(), key=lambda unit: -len(unit.arrays))
+    variants = [read_record(cache, stage, unit.name)["settings"] for unit in fullest_first]
+    StageSettings.of(*variants).write(cache, stage, replace=True)
+
+
+def _repair(catalog: Catalog, damaged: dict[str, str]) -> None:
+    cache, stage = catalog.cache, catalog.stage
+    lost = catalog.lost()
+    bad = [catalog.units.pop(digest) for digest in damaged]
+    if bad or lost or catalog.damage:
+        done = {digest: [unit.shard.url, unit.fingerprint] for digest, unit in catalog.units.items()}
+        urls = [*lost.values(), *(unit.shard.url for unit in bad)]
+        Ledger(done, catalog.ledger.waiting | dict.fromkeys(urls)).write(cache, stage)
+    writer.sweep(catalog)
+    unreadable = [files.base_name(files.parent(url)) for url in catalog.damage]
+    for name in [*(unit.name for unit in bad), *filter(UNIT_NAME.fullmatch, unreadable)]:
+        writer.discard(cache, stage, name)
+    for path, changed in files.modified_below(files.join(cache, stage)).items():
+        if path.endswith(files.PARTIAL) and changed < time.time() - writer.ABANDONED_AFTER:
+            files.remove(files.join(cache, stage, path))

@@ -1,0 +1,34 @@
+"""What `label` and `cache-evl` share: taking shards through a stage into the cache."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from cache import files
+from pipeline.options import fail_for
+from pipeline.running import Compute, run_units
+from stages.units import Stage
+from stages.units_run import StageRun
+
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace this stage's results that were made from other settings or inputs."
+)
+
+
+def fill_cache(
+    cache: str, stage: Stage, shards: Sequence[str], compute: Compute, *, overwrite: bool = False, **sizing: Any
+) -> None:
+    """Do what is not done yet, say so, and end with status 1 if anything is left. `sizing` is for `run_units`."""
+    run = StageRun(cache, stage, shards, overwrite=overwrite)
+    # A scene's shards lie in one folder, or at least next to each other.
+    for outcome in run_units(
+        run.work, run.tasks, compute, description=stage.name, group=lambda task: files.parent(task.shard), **sizing
+    ):
+        run.note(outcome.unit, outcome.value, outcome.error)
+    summary = run.finish()
+    click.echo(
+        f"{stage.name}: {summary.computed} shards computed, {summary.skipped} already done, {summary.failed} failed; "
+        f"{summary.snippets} snippets in {cache}"
+    )
+    fail_for(summary.problems)

@@ -1,0 +1,26 @@
+import click
+
+from cache.verify import verify
+from pipeline.config import Config, config_option
+from pipeline.options import cache_option, example
+from pipeline.progress import track
+
+
+@click.command(epilog=example("pipeline verify --cache cache", "pipeline verify --cache cache --repair"))
+@cache_option
+@click.option("--repair", is_flag=True, help="Delete the damaged units, so that their stage's next run redoes them.")
+@config_option("verify")
+def command(cache: str, repair: bool, config: Config) -> None:
+    """Check every checksum in a cache, and name each damaged unit.
+
+    The exit status is 1 if damage remains.
+    """
+    findings = verify(cache, repair=repair, track=track)
+    for problem in findings.damage:
+        click.echo(problem)
+    if not findings.damage:
+        click.echo(f"{cache}: all {findings.units} units are intact")
+    elif repair:
+        click.echo(f"{cache}: cleared the damage above; run the stages again to redo what `status` shows as missing")
+    else:
+        raise click.ClickException(f"{cache} is damaged; run this again with --repair, then the stages")

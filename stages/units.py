@@ -1,0 +1,88 @@
+"""One shard through one stage: identify its inputs, compute, commit. This is what workers run."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from cache import files
+from cache.catalog import Source
+from cache.errors import DataError
+from cache.meshes import find_mesh
+from cache.records import UnitResult
+from cache.writer import commit
+
+
+@dataclass(frozen=True)
+class Task:
+    """A shard to do. `source` is there if planning has hashed it; `earlier` are the shards of its history."""
+
+    shard: str
+    source: Source | None = None
+    earlier: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stage with its settings.
+
+    `compute(task, mesh_of, threads)` makes the result, and `described` is the JSON of all that shapes it apart from
+    the input files. `is_part(less, more)` tells whether one description gives only arrays that another gives too.
+    """
+
+    name: str
+    described: dict[str, Any]
+    compute: Callable[[Task, Callable[[str], str], int], UnitResult]
+    is_part: Callable[[Mapping[str, Any], Mapping[str, Any]], bool] = operator.eq
+    meshes_dir: str | None = None
+    history: bool = False
+
+    @property
+    def fingerprint(self) -> str:
+        return files.digest_json(self.described)
+
+
+def identify(url: str, known: Source | None = None) -> Source:
+    """A file's identity. It is read only if it may differ from `known`, and once in each process."""
+    size, stamp = files.stat(url)
+    return known if known and known[:3] == (url, size, stamp) else _hashed(url, size, stamp)
+
+
+@lru_cache(maxsize=4096)
+def _hashed(url: str, size: int, stamp: str) -> Source:
+    return Source(url, size, stamp, files.digest_file(url))
+
+
+def history_digest(earlier: Sequence[Source]) -> str | None:
+    return files.digest_json([source.digest for source in earlier]) if earlier else None
+
+
+def run_task(cache: str, stage: Stage, started: float, task: Task, threads: int) -> str:
+    """Compute and commit one unit, and return its shard's digest."""
+    clock = UnitResult()
+    meshes: dict[str, Source] = {}
+
+    def mesh_of(scene: str) -> str:
+        if scene not in meshes:
+            meshes[scene] = identify(find_mesh(scene, task.shard, stage.meshes_dir))
+        return meshes[scene].url
+
+    with clock.timed("hash"):
+        shard, earlier = identify(task.shard, task.source), [identify(url) for url in task.earlier]
+    result = stage.compute(task, mesh_of, threads)
+    result.seconds |= clock.seconds
+    for source in (shard, *earlier, *meshes.values()):
+        if identify(source.url, source).digest != source.digest:
+            raise DataError(f"{source.url} changed while it was being read; run again when it is complete")
+    commit(
+        cache,
+        stage.name,
+        result,
+        fingerprint=stage.fingerprint,
+        shard=shard,
+        started=started,
+        meshes=meshes,
+        history=history_digest(earlier),
+    )
+    return shard.digest

@@ -1,0 +1,44 @@
+"""`label` and `cache-evl` as the cache sees them. Their kernels load only once there is a unit to compute."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from cache.records import UnitResult
+from cache.store import StageSettings
+from stages.cache_evl_settings import EvlSettings, is_addition
+from stages.units import Stage, Task
+
+if TYPE_CHECKING:
+    from stages.label_settings import LabelSettings
+
+
+def label_stage(settings: "LabelSettings", meshes_dir: str | None, device: str) -> Stage:
+    compute = partial(_label, settings, device)
+    return Stage("label", settings.model_dump(mode="json"), compute, meshes_dir=meshes_dir, history=settings.history)
+
+
+def _label(
+    settings: "LabelSettings", device: str, task: Task, mesh_of: Callable[[str], str], threads: int
+) -> UnitResult:
+    from stages.label import label_shard
+
+    return label_shard(task.shard, settings, mesh_of=mesh_of, earlier=task.earlier, device=device, threads=threads)
+
+
+def evl_stage(settings: EvlSettings, cache: str, shards: Sequence[str], device: str) -> Stage:
+    """Checks the checkpoint. Fields that the cache holds from the same network are kept, whether named or not."""
+    from stages.cache_evl import check_checkpoint
+
+    described = check_checkpoint(settings, shards)
+    if settings.checkpoint and (stored := StageSettings.read(cache, "evl")):
+        wider = described | {"fields": sorted({*settings.fields, *stored.settings["fields"]})}
+        if is_addition(stored.settings, wider):
+            described, settings = wider, settings.model_copy(update={"fields": tuple(wider["fields"])})
+    return Stage("evl", described, partial(_evl, settings, device), is_part=is_addition)
+
+
+def _evl(settings: EvlSettings, device: str, task: Task, _mesh_of: Callable[[str], str], threads: int) -> UnitResult:
+    from stages.cache_evl import evl_shard
+
+    return evl_shard(task.shard, settings, device=device, threads=threads)
