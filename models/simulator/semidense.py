@@ -55,6 +55,7 @@ class PointTracker:
     def _in_sight(self, points: np.ndarray, world_from_sensor: np.ndarray, depth: np.ndarray) -> np.ndarray:
         local = transform(invert(world_from_sensor), points)
         pixels, visible = self._lens.project(local)
+        visible &= local[:, 2] > 0.45 * np.linalg.norm(local, axis=1)  # Far off axis the lens's polynomial folds back.
         u, v = np.minimum(pixels[visible].astype(int), np.subtract(depth.shape[::-1], 2)).T
         # A point on a silhouette lies between pixels, so it is hidden only if all four around it are nearer.
         around = np.stack([depth[v, u], depth[v, u + 1], depth[v + 1, u], depth[v + 1, u + 1]])
