@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
@@ -99,11 +100,13 @@ def _files_below(folder: str) -> Iterator[str]:
     if files.is_remote(folder):
         yield from _listing(folder, "find")
         return
-    visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (files.join(parent, name) for name in names)
+    roots, visited = [folder], set()
+    for root in roots:  # Links come last, so that a folder which is also linked keeps its own name.
+        for parent, folders, names in os.walk(root):
+            if (real := os.path.realpath(parent)) in visited:
+                folders.clear()
+                continue
+            visited.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            roots.extend(files.join(parent, name) for name in folders if Path(parent, name).is_symlink())
+            yield from (files.join(parent, name) for name in names)

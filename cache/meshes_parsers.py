@@ -55,7 +55,10 @@ def parse_ply(content: bytes) -> Polygons:
     check_counts(rows.get("vertex", 0), rows.get("face", 0))
     body = memoryview(content)[end.end() :]
     if encoding == "ascii":  # Once parsed, the text is a binary body in which everything is a double.
-        body = np.fromstring(bytes(body), sep=" ").data.cast("B")
+        try:
+            body = np.fromstring(bytes(body), sep=" ").view(np.uint8).data
+        except ValueError:
+            raise ValueError("its text holds something other than numbers with a decimal point") from None
     tables, position = {}, 0
     for element in elements:
         tables[element.name], position = _ply_table(element, body, position, as_doubles=encoding == "ascii")
