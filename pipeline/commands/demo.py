@@ -1,0 +1,84 @@
+"""`pipeline demo`: the other commands in turn, each shown as it could be typed."""
+
+import json
+import shlex
+from typing import Any
+
+import click
+from pydantic import Field
+
+from cache import files
+from cache.errors import DataError
+from models.errors import InputError
+from models.settings import Settings
+from pipeline.cli import load_command
+from pipeline.config import Config, config_option
+from pipeline.options import as_url, example
+
+RECORD, RECORD_VERSION = "demo.json", 1
+
+
+class DemoSettings(Settings):
+    """The [demo] table. Any six scenes in a row fill all three splits."""
+
+    scenes: int = Field(24, ge=6, le=10_000)
+    snippets: int = Field(8, ge=1, le=1000)
+    epochs: int = Field(12, ge=1, le=10_000)
+    seed: int = Field(0, ge=0, lt=2**32)
+
+
+_DEFAULTS = DemoSettings()
+
+
+@click.command(
+    epilog=example("pipeline demo --out demo", "pipeline demo --out tiny --scenes 6 --snippets 2 --epochs 2")
+)
+@click.option("--out", default="demo", show_default=True, metavar="DIR", callback=as_url, help="A folder of its own.")
+@click.option("--scenes", type=int, metavar="N", help=f"Flats to simulate.  [default: {_DEFAULTS.scenes}]")
+@click.option("--snippets", type=int, metavar="M", help=f"Snippets for each scene.  [default: {_DEFAULTS.snippets}]")
+@click.option("--epochs", type=int, metavar="N", help=f"Epochs of training.  [default: {_DEFAULTS.epochs}]")
+@click.option("--seed", type=int, metavar="S", help=f"For the scenes and the head.  [default: {_DEFAULTS.seed}]")
+@config_option("demo", DemoSettings)
+def command(out: str, config: Config, **flags: Any) -> None:
+    """Simulate flats, label them, train the default head, and judge it on scenes that it has not seen.
+
+    Ends with the figures and DIR/report.html. Run again, it goes on where it stopped.
+    """
+    settings = config.settings(DemoSettings, "demo", **flags)
+    _claim(out, settings)
+    data, cache, run, report = (files.join(out, name) for name in ("data", "cache", "run", "report.html"))
+    _run("synth", out=data, scenes=settings.scenes, snippets=settings.snippets, seed=settings.seed)
+    _run("label", shards=data, cache=cache)
+    _run("cache-evl", "--evidence-only", shards=data, cache=cache)
+    _run("fit-binner", cache=cache)
+    _run("train-from-cache", "--resume", cache=cache, out=run, epochs=settings.epochs, seed=settings.seed)
+    _run("report", cache=cache, run=run, out=report, picture=files.join(out, "views.png"))
+    _run("evaluate", cache=cache, run=run)
+    click.echo(f"\nThese figures are from simulated scenes. To see more, open {report}")
+
+
+def _run(name: str, *flags: str, **options: object) -> None:
+    words = [*(word for option, value in options.items() for word in (f"--{option}", str(value))), *flags]
+    click.secho(f"\n$ pipeline {name} {shlex.join(words)}", bold=True)
+    subcommand = load_command(name)
+    with subcommand.make_context(f"pipeline {name}", words) as context:
+        subcommand.invoke(context)
+
+
+def _claim(out: str, settings: DemoSettings) -> None:
+    """Take an empty folder, or one of the same demo, so that nobody's own `cache` or `run` is ever touched."""
+    if files.is_remote(out):
+        raise InputError(f"the demo writes to a local folder, not to {out}")
+    url, wanted = files.join(out, RECORD), {"version": RECORD_VERSION, **settings.model_dump()}
+    if not files.exists(url):
+        if any(not name.startswith(".") for name in files.list_folder(out)):
+            raise InputError(f"{out} holds other files; give the demo a new or empty folder with --out")
+        files.write_bytes(url, json.dumps(wanted).encode())
+    try:
+        stored = json.loads(files.read_text(url))
+    except ValueError as error:
+        raise DataError(f"{url} is damaged ({error}); choose another --out") from error
+    if stored != wanted:
+        from cache.store import differences
+
+        raise InputError(f"{out} holds another demo ({'; '.join(differences(stored, wanted))}); choose another --out")

@@ -1,0 +1,132 @@
+"""What is shown of each snippet. Every part has a bound on its size."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from cache.errors import DataError
+from cache.meshes import find_mesh, load_mesh
+from cache.reader import Cache
+from cache.records import Mesh
+from models.cameras import Camera, camera_from_array
+from models.errors import InputError
+from models.oracle.alignment import require_alignment
+from models.oracle.index import MeshIndex
+from models.poses import rigid
+from pipeline.report.geometry import Cutaway, cutaway, point_depths, simplified
+
+MAX_POINTS, MAX_VIEWS, DEPTH_SIDE, VOLUME_SIDE = 6000, 120, 120, 48
+VOLUMES = ("occ_input", "free_input", "counts", "occ_pr", "cent_pr")
+# About the reference camera, in metres. The top, at eye level, cuts through doorways below their lintels.
+SURROUNDINGS = np.array([[-12.0, -12.0, -2.3], [12.0, 12.0, 0.1]])
+
+
+@dataclass(frozen=True)
+class SnippetView:
+    """Positions are in the world's axes, measured from the reference camera.
+
+    The N views shown are the snippet's candidates `numbers`. `depth` (N, H, W) is of the mesh, or if `depth_of_points`
+    of the points so far. `volumes` are [z, y, x].
+    """
+
+    key: str
+    scene: str
+    numbers: np.ndarray
+    rri: np.ndarray
+    scores: np.ndarray | None
+    poses: np.ndarray
+    camera: Camera
+    trajectory: np.ndarray
+    points: np.ndarray
+    depth: np.ndarray
+    depth_of_points: bool
+    cutaway: Cutaway | None
+    volumes: dict[str, np.ndarray]
+
+
+def spread(count: int, limit: int) -> np.ndarray:
+    """At most `limit` of `count` indices, evenly spaced from the first to the last."""
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(np.intp)
+
+
+def view_snippets(
+    cache: Cache, keys: Sequence[str], scores: Mapping[str, np.ndarray], notes: list[str], meshes: str | None = None
+) -> Iterator[SnippetView]:
+    """The snippets, scene by scene. A mesh that cannot be had is left out, and `notes` gets the reason."""
+    for scene, group in groupby(sorted(keys, key=lambda key: (cache.scene(key), key)), cache.scene):
+        samples = {key: cache[key] for key in group}
+        mesh, index = None, None
+        try:
+            mesh, index = _mesh_of(cache, next(iter(samples)), meshes)
+        except DataError as error:
+            notes.append(f"Scene {scene} is shown without its mesh: {error}")
+        else:
+            origins = np.array([sample["world_from_reference"][:3, 3] for sample in samples.values()])
+            mesh = simplified(mesh, SURROUNDINGS + np.stack([origins.min(0), origins.max(0)]))
+        for key, sample in samples.items():
+            yield _view(key, scene, sample, scores.get(key), mesh, index)
+
+
+def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshIndex]:
+    """The file may have been replaced since it was labelled, so it must still fit the snippet's points."""
+    settings, url = cache.settings("label") or {}, cache.sources(key).get("mesh")
+    if meshes:
+        url = find_mesh(cache.scene(key), "", meshes)
+    if not url:
+        raise DataError("the cache does not say where it is; name its folder with --meshes")
+    mesh = load_mesh(url, up=settings.get("mesh_up", "z"), scale=settings.get("mesh_scale", 1.0))
+    points = cache[key]["points"]
+    points = points[spread(len(points), MAX_POINTS)]
+    try:
+        index = MeshIndex(mesh.vertices, mesh.faces)
+        require_alignment(index, points, index.distance(points) ** 2)
+    except InputError as error:
+        raise DataError(f"{url}: {error}") from error
+    return mesh, index
+
+
+def _view(
+    key: str,
+    scene: str,
+    sample: Mapping[str, np.ndarray],
+    scores: np.ndarray | None,
+    mesh: Mesh | None,
+    index: MeshIndex | None,
+) -> SnippetView:
+    rri, origin = sample["rri"], sample["world_from_reference"][:3, 3]
+    numbers = np.flatnonzero(np.isfinite(rri))
+    notable = [np.nanargmax(rri), np.nanargmin(rri), *([] if scores is None else [np.nanargmax(scores)])]
+    numbers = np.union1d(numbers[spread(len(numbers), MAX_VIEWS)], notable)
+    poses, camera = sample["world_from_camera"][numbers], camera_from_array(sample["camera"])
+    side = max(camera.width, camera.height)
+    step = -(-side // DEPTH_SIDE)
+    if "depth" in sample:
+        depth = sample["depth"][numbers, ::step, ::step]
+    elif index:
+        depth = index.render(poses, camera.scaled(1 / step))[0]
+    else:
+        depth = point_depths(sample["points"], poses, camera.scaled(min(DEPTH_SIDE / 3 / side, 1)))
+    volumes = {name: sample[name] for name in VOLUMES if name in sample}
+    return SnippetView(
+        key=key,
+        scene=scene,
+        numbers=numbers,
+        rri=rri[numbers],
+        scores=None if scores is None else scores[numbers],
+        poses=rigid(np.eye(3), -origin) @ poses,
+        camera=camera,
+        trajectory=sample["trajectory"][spread(len(sample["trajectory"]), 200), :3, 3] - origin,
+        points=sample["points"][spread(len(sample["points"]), MAX_POINTS)] - origin,
+        depth=depth,
+        depth_of_points="depth" not in sample and index is None,
+        cutaway=cutaway(Mesh(mesh.vertices - origin, mesh.faces), SURROUNDINGS) if mesh else None,
+        volumes={name: _pooled(volume) for name, volume in volumes.items()},
+    )
+
+
+def _pooled(volume: np.ndarray) -> np.ndarray:
+    """The server model's finer grid, reduced by its maxima."""
+    step = max(len(volume) // VOLUME_SIDE, 1)
+    return volume.reshape((len(volume) // step, step) * 3).max((1, 3, 5)).astype(np.float32)
