@@ -18,8 +18,12 @@ _UNITS = {"": 1.0, "millimetres": 1e-3, "centimetres": 1e-2, "inches": 0.0254, "
 _WORLD_FROM_Y_UP = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
 
 
+class MisalignedError(InputError):
+    """The points are not those of this mesh."""
+
+
 def require_alignment(index: MeshIndex, points: np.ndarray, distances2: np.ndarray) -> None:
-    """Raise `InputError` unless `points` (P, 3), at squared distances (P,) from the mesh, lie on it."""
+    """Raise `MisalignedError` unless `points` (P, 3), at squared distances (P,) from the mesh, lie on it."""
     step = len(points) // _SAMPLE + 1
     points, distances = points[::step], np.sqrt(distances2[::step])
     if _lie_on_mesh(points, distances):
@@ -29,7 +33,7 @@ def require_alignment(index: MeshIndex, points: np.ndarray, distances2: np.ndarr
         if _lie_on_mesh(points, index.distance(np.clip(points @ mesh_from_world.T / scale, -1e9, 1e9)) * scale):
             cause = f"it would if read as {guess}"
             break
-    raise InputError(
+    raise MisalignedError(
         f"the mesh does not line up with the points ({np.mean(distances < ON_MESH):.0%} lie within "
         f"{ON_MESH * 100:.0f} cm of it, and half are over {np.median(distances):.2f} m away): {cause}"
     )

@@ -1,0 +1,1 @@
+"""Candidate views around a reference pose: drawn at random, then pruned."""

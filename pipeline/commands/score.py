@@ -1,0 +1,47 @@
+"""`pipeline score`."""
+
+import click
+
+from pipeline.config import config_option, validated
+from pipeline.options import device_option, echo_json, example, json_option
+from stages.label_settings import LabelSettings
+
+
+@click.command(epilog=example("pipeline score --mesh room.ply --points scan.ply --cameras transforms.json --json"))
+@click.option("--mesh", required=True, metavar="FILE", help="The true surface: PLY, OBJ, STL or GLB.")
+@click.option("--points", required=True, metavar="FILE", help="The reconstruction so far, in metres.")
+@click.option("--cameras", required=True, metavar="FILE", help="The views, as nerfstudio's transforms.json.")
+@click.option("--completeness", type=click.Choice(["surface", "faces"]), default="surface", show_default=True)
+@click.option("--box", type=float, nargs=6, metavar="X Y Z X Y Z", help="Take completeness between these two corners.")
+@click.option("--mesh-up", type=click.Choice(["z", "y"]), default="z", help="y turns a y-up mesh into a z-up world.")
+@click.option("--mesh-scale", type=float, default=1.0, metavar="METRES", help="Metres in one of the mesh's units.")
+@click.option("--check-alignment/--no-check-alignment", default=True, help="Refuse points that are off the mesh.")
+@device_option
+@json_option
+@config_option("score")
+def command(
+    mesh: str,
+    points: str,
+    cameras: str,
+    box: tuple[float, ...] | None,
+    device: str,
+    as_json: bool,
+    config: object,
+    **values: object,
+) -> None:
+    """Run the oracle on your own mesh, points and cameras."""
+    import numpy as np
+
+    from stages.score import score_files
+
+    settings = validated(LabelSettings, values | {"target": {"box": box and (box[:3], box[3:])}}, "score")
+    scores = score_files(mesh, points, cameras, settings, device)
+    if as_json:
+        echo_json({name: np.asarray(value).tolist() for name, value in vars(scores).items()})
+        return
+    click.echo(f"{'view':>6} {'RRI':>9} {'accuracy m²':>13} {'completeness m²':>16} {'pixels':>8}")
+    click.echo(f"{'before':>6} {'':>9} {scores.accuracy_before:13.6g} {scores.completeness_before:16.6g}")
+    rows = zip(scores.rri, scores.accuracy_after, scores.completeness_after, scores.valid_pixels, strict=True)
+    for view, (rri, accuracy, completeness, pixels) in enumerate(rows):
+        click.echo(f"{view:6} {rri:9.5f} {accuracy:13.6g} {completeness:16.6g} {pixels:8}")
+    click.echo(f"The best view is {scores.rri.argmax()}.")

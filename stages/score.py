@@ -1,0 +1,45 @@
+"""The oracle on a user's own mesh, points and cameras."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from cache.errors import DataError
+from cache.meshes import load_points
+from cache.transforms import read_transforms
+from models.cameras import Camera, camera_from_array
+from models.errors import InputError
+from models.oracle.elements import Region
+from models.oracle.oracle import Scores
+from stages.label_mesh import oracle_for
+from stages.label_settings import LabelSettings
+
+
+def score_files(mesh: str, points: str, cameras: str, settings: LabelSettings, device: str = "auto") -> Scores:
+    """Scores in the order of the file's frames. Of `settings`, the mesh's, the target's box and the oracle's apply."""
+    views, cloud = read_transforms(cameras), load_points(points)
+    with _naming(cameras):
+        by_camera: dict[Camera, list[int]] = {}
+        for view, values in enumerate(views.cameras):
+            by_camera.setdefault(camera_from_array(values), []).append(view)
+    oracle = oracle_for(mesh, settings, device)
+    with _naming(f"{mesh} and {points}"):
+        region = settings.target.box and Region.between(*settings.target.box)
+        reconstruction = oracle.begin(cloud[np.isfinite(cloud).all(axis=1)], region)
+        if settings.check_alignment:
+            reconstruction.require_alignment()
+    with _naming(cameras):
+        parts = [reconstruction.score(views.world_from_camera[chosen], camera) for camera, chosen in by_camera.items()]
+    order = np.argsort(np.concatenate(list(by_camera.values())))
+    per_view = [name for name, value in vars(parts[0]).items() if np.ndim(value)]
+    return replace(parts[0], **{name: np.concatenate([vars(part)[name] for part in parts])[order] for name in per_view})
+
+
+@contextmanager
+def _naming(files: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise DataError(f"{files}: {error}") from None
