@@ -14,6 +14,7 @@ from models.errors import InputError
 from models.heads.base import Batch
 from models.heads.coral import exceeds, rank_score
 from models.heads.losses import Objective, coral_loss
+from models.heads.optimizer import AdamW
 from models.heads.pose_baseline import PoseBaseline, fit_pose_baseline
 from models.heads.projection import subsample
 from models.heads.registry import build_head
@@ -42,8 +43,8 @@ class Trainer:
         self.objective = Objective(settings, data.binner).to(device)
         if settings.bias_init == "prior_logits":
             self.head.coral.start_from_priors(self.objective.priors)
-        self.parameters = [*self.head.parameters(), *self.objective.parameters()]
-        self.optimizer = torch.optim.AdamW(self.parameters, weight_decay=settings.weight_decay, fused=True)
+        parameters = [*self.head.parameters(), *self.objective.parameters()]
+        self.optimizer = AdamW(parameters, settings.weight_decay, settings.gradient_clip)
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.mixed = settings.precision == "bf16" or (settings.precision == "auto" and native)
         self.pose_baseline: PoseBaseline | None = None
@@ -83,12 +84,8 @@ class Trainer:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
             logits = self.head(batch)
         loss, plain = self.objective(logits, batch, epoch)
-        self.optimizer.zero_grad()
         loss.backward()
-        if self.settings.gradient_clip:
-            torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.gradient_clip, foreach=True)
-        self.optimizer.param_groups[0]["lr"] = rate
-        self.optimizer.step()
+        self.optimizer.step(rate)
         return torch.stack([loss.detach(), plain])
 
     @torch.no_grad()
@@ -131,16 +128,11 @@ class Trainer:
 
     def state(self) -> dict[str, dict[str, Tensor]]:
         """`weights`, and what resuming needs."""
-        moments = self.optimizer.state_dict()["state"]
-        flat = {f"{index}.{name}": tensor for index, named in moments.items() for name, tensor in named.items()}
-        return self.weights() | {"objective": self.objective.state_dict(), "optimizer": flat}
+        return self.weights() | {"objective": self.objective.state_dict(), "optimizer": self.optimizer.state}
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.head.load_state_dict(checkpoint.part("head"))
         self.objective.load_state_dict(checkpoint.part("objective"))
         self.pose_baseline = checkpoint.pose_baseline()
-        moments: dict[int, dict[str, Tensor]] = {}
         for name, tensor in checkpoint.part("optimizer").items():
-            index, _, moment = name.partition(".")
-            moments.setdefault(int(index), {})[moment] = tensor.clone()
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+            self.optimizer.state[name].copy_(tensor)

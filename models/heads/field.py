@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from models.heads.base import Batch
 from models.heads.blocks import group_count
+from models.heads.field_kernel import activate, activated_sums
 from models.heads.vin_settings import VinSettings
 from models.heads.voxels import field_width, is_dense
 
@@ -55,35 +56,14 @@ class SceneField(nn.Module):
             return scale.flatten(1)[..., None] * weight, (self.norm.bias - (scale * centre).flatten(1))[..., None]
 
     def _palette(self, batch: Batch, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        rows = F.gelu(torch.baddbmm(bias, weight, batch["field"][:, 0])).mT
+        rows = activate(batch["field"], weight, bias)[:, 0].mT
         maximum = rows.masked_fill(~batch["field_mask"][..., None], -torch.inf).amax(1) if self.with_maximum else None
         return batch["pool"] @ rows, maximum, batch["frustum_weights"] @ rows if self.with_local else None
 
     def _dense(self, batch: Batch, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        step = len(weight) if weight.is_cuda else 1  # one snippet's volume stays in a CPU's cache
-        tokens, maxima, local = [], [], []
-        for start in range(0, len(weight), step):
-            part = slice(start, start + step)
-            volume = _activate(batch["field"][part], weight[part], bias[part])
-            tokens.append(_pool(volume, batch["pool"][part]))
-            if self.with_maximum:
-                maxima.append(volume.amax((1, 3)))
-            if self.with_local:
-                corners = _activate(batch["frustum_rows"][part], weight[part], bias[part])
-                local.append((corners @ batch["frustum_weights"][part, :, :, None])[..., 0])
-        return torch.cat(tokens), torch.cat(maxima) if maxima else None, torch.cat(local) if local else None
-
-
-def _activate(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """(B, Z, F, M) to (B, Z, C, M). Slab by slab, which splits the weight's gradient into short sums."""
-    weight, bias = (x[:, None].expand(-1, rows.shape[1], -1, -1).flatten(0, 1) for x in (weight, bias))
-    return F.gelu(torch.baddbmm(bias, weight, rows.flatten(0, 1).float())).unflatten(0, rows.shape[:2])
-
-
-def _pool(volume: Tensor, pool: Tensor) -> Tensor:
-    """(B, Z, C, Y X) and one axis' averaging matrix (B, G, side) to (B, G³, C), an axis at a time."""
-    count, side, width, _ = volume.shape
-    grid = pool.shape[1]
-    slabs = (pool @ volume.flatten(2)).view(count, -1, side)
-    columns = (slabs @ pool.mT).view(count, grid * width, side, grid)
-    return (pool[:, None] @ columns).view(count, grid, width, -1).transpose(2, 3).flatten(1, 2)
+        rows, real = batch["field"], batch["field_mask"]
+        tokens = activated_sums(rows, real, weight, bias) / batch["window_sizes"][..., None]
+        maximum = activate(rows, weight, bias).amax((1, 3)) if self.with_maximum else None
+        if not self.with_local:
+            return tokens, maximum, None
+        return tokens, maximum, activated_sums(batch["frustum_rows"], batch["frustum_weights"], weight, bias)

@@ -7,7 +7,11 @@ Volumes are [z, y, x]. The field's network acts on each voxel alone, so the voxe
 - With EVL's probabilities every voxel is a row of its own (*dense*), kept in float16.
 """
 
+from functools import lru_cache
+from typing import NamedTuple
+
 import numpy as np
+import torch
 from numba import njit
 
 from models.cameras import Fisheye624, camera_from_array
@@ -18,6 +22,16 @@ from models.poses import invert, transform
 
 NECK_WIDTH = 64
 _CORNERS = np.mgrid[:2, :2, :2].reshape(3, 8).T
+_Field = tuple[Arrays, np.ndarray, np.ndarray]
+"""A field's arrays, and over its voxels the mean of the channels (F,) and of their products (F, F)."""
+
+
+class Frustum(NamedTuple):
+    """`voxels` (N, 8 S) and the `weights` that average each view's samples in the grid, and their share (N,)."""
+
+    voxels: np.ndarray
+    weights: np.ndarray
+    valid: np.ndarray
 
 
 def is_dense(settings: VinSettings) -> bool:
@@ -58,39 +72,56 @@ def channel_values(volumes: Sample, settings: VinSettings) -> np.ndarray:
 
 
 def prepare_field(sample: Sample, settings: VinSettings, pool_grid: int) -> Arrays:
-    """The inputs of `field.SceneField`. `field` is (Z, F, Y X) when dense and (1, F, U) for a palette of U rows."""
-    side = len(sample["counts"])
-    windows = pool_windows(side, pool_grid)
-    corners, weights, valid = frustum_corners(sample, settings) if settings.voxel_frustum else (None, None, None)
-    if is_dense(settings):
-        rows = channel_values(sample, settings).astype(np.float16).reshape(-1, side**3)
-        values, shares = rows.astype(np.float64), np.float64(1 / side**3)
-        inside = (np.arange(side) >= windows[:, :1]) & (np.arange(side) < windows[:, 1:])
-        field = {"field": rows.reshape(-1, side, side**2).swapaxes(0, 1), "pool": inside / inside.sum(1, keepdims=True)}
-        if corners is not None:
-            field |= {"frustum_rows": rows[:, corners].swapaxes(0, 1), "frustum_weights": weights}
-    else:
-        codes = sample["counts"].astype(np.uint16) * 4 + (sample["occ_input"] != 0) * np.uint8(2)
-        codes += sample["free_input"] != 0
-        size = int(codes.max()) + 1
-        everywhere = _window_shares(codes, pool_windows(side, 1), size)[0]
-        used = np.flatnonzero(everywhere)
-        rows = channel_values({"counts": used >> 2, "occ_input": used >> 1 & 1, "free_input": used & 1}, settings)
-        values, shares = rows.astype(np.float64), everywhere[used]
-        pool = _window_shares(codes, windows, size)[:, used]
-        field = {"field": rows[None], "pool": pool, "field_mask": np.ones(len(used), bool)}
-        if corners is not None:
-            slots = np.arange(len(corners))[:, None] * size + codes.ravel()[corners]
-            totals = np.bincount(slots.ravel(), np.ravel(weights), len(corners) * size)
-            field["frustum_weights"] = totals.reshape(-1, size)[:, used]
-    if valid is not None:
-        field["frustum_valid"] = valid
-    weighted = values * shares
-    mean = weighted.sum(1)
-    if not np.isfinite(mean).all():
+    """The inputs of `field.SceneField`."""
+    frustum = frustum_corners(sample, settings) if settings.voxel_frustum else None
+    field, mean, squares = (_dense if is_dense(settings) else _palette)(sample, settings, pool_grid, frustum)
+    if not np.isfinite(squares).all():
         raise InputError("the volumes hold values that are not finite")
-    field |= {"field_mean": mean, "field_covariance": weighted @ values.T - np.outer(mean, mean)}
+    field |= {"field_mean": mean, "field_covariance": squares - np.outer(mean, mean)}
+    field |= {"frustum_valid": frustum.valid} if frustum else {}
     return {name: np.ascontiguousarray(x, np.float32 if x.dtype == np.float64 else None) for name, x in field.items()}
+
+
+def _palette(sample: Sample, settings: VinSettings, grid: int, frustum: Frustum | None) -> _Field:
+    """`field` is (1, F, U) for U distinct voxels; `pool` (G³, U) and `frustum_weights` (N, U) are their shares."""
+    codes = sample["counts"].astype(np.uint16) * 4 + (sample["occ_input"] != 0) * np.uint8(2)
+    codes += sample["free_input"] != 0
+    side, size = len(codes), int(codes.max()) + 1
+    everywhere = _window_shares(codes, pool_windows(side, 1), size)[0]
+    used = np.flatnonzero(everywhere)
+    rows = channel_values({"counts": used >> 2, "occ_input": used >> 1 & 1, "free_input": used & 1}, settings)
+    pool = _window_shares(codes, pool_windows(side, grid), size)[:, used]
+    field = {"field": rows[None], "pool": pool, "field_mask": np.ones(len(used), bool)}
+    if frustum:
+        slots = np.arange(len(frustum.voxels))[:, None] * size + codes.ravel()[frustum.voxels]
+        totals = np.bincount(slots.ravel(), frustum.weights.ravel(), len(slots) * size)
+        field["frustum_weights"] = totals.reshape(-1, size)[:, used]
+    weighted = rows * everywhere[used]
+    return field, weighted.sum(1), weighted @ rows.T
+
+
+def _dense(sample: Sample, settings: VinSettings, grid: int, frustum: Frustum | None) -> _Field:
+    """`field` is (G³, F, M), the voxels of each pooling window, and `frustum_rows` (N, F, 8 S) those of each view."""
+    halves = torch.from_numpy(channel_values(sample, settings)).flatten(1).half()  # NumPy converts ten times slower
+    voxels, real = _window_voxels(len(sample["counts"]), grid)
+    rows, values = halves.numpy(), halves.double().numpy()
+    field = {"field": rows.take(voxels, 1).swapaxes(0, 1), "field_mask": real, "window_sizes": real.sum(1) * 1.0}
+    if frustum:
+        field |= {"frustum_rows": rows.take(frustum.voxels, 1).swapaxes(0, 1), "frustum_weights": frustum.weights}
+    return field, values.mean(1), values @ values.T / values.shape[1]
+
+
+@lru_cache(maxsize=8)
+def _window_voxels(side: int, grid: int) -> tuple[np.ndarray, np.ndarray]:
+    """Flat indices (G³, M) of each window's voxels, and which count: smaller windows are padded with repeats."""
+    start, stop = pool_windows(side, grid).T[..., None]
+    steps = start + np.arange((stop - start).max())
+
+    def combined(z: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return (z[:, None, None, :, None, None] + y[:, None, None, :, None] + x[:, None, None, :]).reshape(grid**3, -1)
+
+    inside, beyond = np.minimum(steps, stop - 1), steps >= stop
+    return combined(inside * side**2, inside * side, inside), ~combined(beyond, beyond, beyond)
 
 
 def pool_windows(side: int, grid: int) -> np.ndarray:
@@ -131,13 +162,12 @@ def frustum_points(sample: Sample, settings: VinSettings) -> np.ndarray:
     return transform(sample["world_from_camera"], np.multiply.outer(settings.frustum_depths, rays).reshape(-1, 3))
 
 
-def frustum_corners(sample: Sample, settings: VinSettings) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Voxels (N, 8 S) and weights that average each view's samples inside the grid, and those samples' share (N,)."""
+def frustum_corners(sample: Sample, settings: VinSettings) -> Frustum:
     corners, weights, position = trilinear(sample, frustum_points(sample, settings))
     valid = ((position >= 0.5) & (position <= len(sample["counts"]) - 0.5)).all(-1)
     divisor = valid.shape[1] if settings.use_unknown_token else np.maximum(valid.sum(1, keepdims=True), 1)
     weights = weights * (valid / divisor)[..., None]
-    return corners.reshape(len(valid), -1), weights.reshape(len(valid), -1), valid.mean(1)
+    return Frustum(corners.reshape(len(valid), -1), weights.reshape(len(valid), -1), valid.mean(1))
 
 
 def observed_at_cameras(sample: Sample, settings: VinSettings) -> np.ndarray:
