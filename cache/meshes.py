@@ -34,7 +34,7 @@ _POINT_PARSERS: _Parsers = {
     ".obj": parse_obj,
     ".npy": lambda content: Polygons(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)),
     ".xyz": lambda content: Polygons(
-        np.loadtxt(io.StringIO(content.decode(json.detect_encoding(content))), usecols=(0, 1, 2), ndmin=2)
+        np.loadtxt(content.decode(json.detect_encoding(content)).splitlines(), usecols=(0, 1, 2), ndmin=2)
     ),
 }
 

@@ -167,9 +167,9 @@ def parse_obj(content: bytes) -> Polygons:
     text = re.sub(r"\\\r?\n", " ", content.decode(json.detect_encoding(content), errors="replace"))
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         words = line.partition("#")[0].split()
+        if 0 < len(words) < 4 and words[0] in ("v", "f"):
+            raise ValueError(f"line {number} has fewer than three numbers")
         if words and words[0] == "v":
-            if len(words) < 4:
-                raise ValueError(f"the vertex on line {number} has fewer than three coordinates")
             coordinates += words[1:4]
         elif words and words[0] == "f":
             corners += [word.partition("/")[0] for word in words[1:]]

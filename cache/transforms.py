@@ -111,10 +111,10 @@ def _camera(values: Mapping[str, Any], folder: str) -> np.ndarray:
     width, height = (number("w"), number("h")) if "w" in values or "h" in values else _image_size(values, folder)
     if min(width, height) < 1 or width % 1 or height % 1:
         raise ValueError(f'"w" and "h" must be whole numbers of pixels, not {width} and {height}')
-    given = [length for length in (focal("x", width), focal("y", height)) if length is not None]
-    if not given or min(given) <= 0:
+    fx, fy = focal("x", width), focal("y", height)
+    fy = fx if fy is None else fy
+    if fx is None or fy is None or min(fx, fy) <= 0:
         raise ValueError('it needs a positive focal length, "fl_x", or a field of view, "camera_angle_x"')
-    fx, fy = given[0], given[-1]
     centre = number("cx", width / 2) - 0.5, number("cy", height / 2) - 0.5
 
     model = "OPENCV_FISHEYE" if values.get("is_fisheye") is True else values.get("camera_model", "OPENCV")

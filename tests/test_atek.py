@@ -97,8 +97,8 @@ def test_tarfile_and_torch_read_what_is_written(clean, members):
 
 
 def test_reading_imports_neither_torch_nor_an_image_library(clean):
-    code = f"import sys, cache.atek; list(cache.atek.read_shard({str(clean)!r})); assert not {{'torch', 'PIL'}} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    code = f"import sys, cache.atek; list(cache.atek.read_shard({str(clean)!r})); print(*sys.modules)"
+    assert not {"torch", "PIL"} & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64, torch.int32, torch.int64, torch.uint8])
@@ -279,9 +279,11 @@ def test_shards_are_found_by_folder_file_glob_and_braces(tmp_path):
     a0, a1, b0, b1 = (str(path) for scene in "12" for path in write_scene(root, scene, shards=2, snippets=1))
     for stray in ("train_tars.yaml", "1/._shards-0000.tar", "1/shards-0002.tar.part"):
         (root / stray).write_text("stray")
-    (root / "1" / "loop").symlink_to(root)
     assert find_shards(root) == find_shards(f"{root}/*/*.tar") == find_shards(f"{root}/{{1,2}}") == [a0, a1, b0, b1]
     assert find_shards(f"{root}/2/*") == find_shards(f"{root}/2/shards-{{0000..0001}}.tar") == [b0, b1]
+    (root / "1" / "loop").symlink_to(root)
+    assert find_shards(root) == [a0, a1, b0, b1]
+    assert find_shards(root / "1") == [f"{root}/1/loop/2/shards-000{number}.tar" for number in (0, 1)] + [a0, a1]
     assert find_shards(a1) == [a1]
     odd = write_scene(tmp_path / "set [1] {a,b} x::y")[0]
     assert find_shards(odd.parent) == [str(odd)]

@@ -78,7 +78,7 @@ def test_a_bad_frame_is_named_with_the_cause(tmp_path, frame, cause):
 def test_what_is_missing_is_named(tmp_path):
     cases = [
         ({"fl_x": 9}, '"w" and "h"'),
-        ({"w": 4, "h": 4}, "fl_x"),
+        ({"w": 4, "h": 4, "fl_y": 3}, "fl_x"),
         ({"w": 4, "h": 4, "camera_angle_x": 90}, "radians"),
     ]
     for shared, cause in cases:
