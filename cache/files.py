@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -92,12 +94,17 @@ def list_folder(url: str) -> list[str]:
 def modified_below(url: str) -> dict[str, float]:
     """Every file under a folder, by its path from there, with the time of its last change in seconds since 1970."""
     with _naming(url):
-        fs, path = filesystem(url)
         found = {}
-        for name, info in fs.find(path, detail=True).items():
-            with suppress(FileNotFoundError):
-                when = info.get("mtime") or info.get("LastModified") or fs.modified(name)
-                found[name.removeprefix(path).lstrip("/")] = when if isinstance(when, float) else when.timestamp()
+        if is_remote(url):
+            fs, path = filesystem(url)
+            for name, info in fs.find(path, detail=True).items():
+                when = info.get("LastModified") or fs.modified(name)
+                found[name.removeprefix(path).lstrip("/")] = when.timestamp()
+            return found
+        for folder, _, names in os.walk(url):
+            for file in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    found[file.relative_to(url).as_posix()] = file.stat().st_mtime
         return found
 
 
@@ -165,6 +172,9 @@ def writing(url: str, *, replace: bool = True) -> Iterator[IO[bytes]]:
                 yield file
             if replace or not _link(partial, target):
                 partial.replace(target)
+        except FileNotFoundError:
+            if partial.exists() or not target.exists():  # Otherwise a run that wrote the same file has tidied up.
+                raise
         finally:
             partial.unlink(missing_ok=True)
 
@@ -209,6 +219,14 @@ def remove(url: str) -> None:
             shutil.rmtree(url, ignore_errors=True)  # Another process may be deleting it too.
         else:
             Path(url).unlink()
+
+
+def remove_partial(folder: str, older_than: float = 0.0) -> None:
+    """Delete the unfinished files below a folder: those of a given age in seconds, or all once the folder is whole."""
+    for path, changed in modified_below(folder).items():
+        ours = re.fullmatch(rf"\.[0-9a-f]{{16}}\{PARTIAL}", base_name(path))
+        if ours and (not older_than or changed < time.time() - older_than):
+            remove(join(folder, path))
 
 
 def stat(url: str) -> tuple[int, str]:

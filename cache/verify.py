@@ -1,6 +1,5 @@
 """Checking every file of a cache against its record, and clearing away what fails."""
 
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -43,6 +42,8 @@ def verify(
         findings.damage += [*catalog.problems(), *damaged.values()]
         if repair:
             _repair(catalog, damaged)
+    if repair:
+        files.remove_partial(cache, writer.ABANDONED_AFTER)
     return findings
 
 
@@ -85,6 +86,3 @@ def _repair(catalog: Catalog, damaged: dict[str, str]) -> None:
     unreadable = [files.base_name(files.parent(url)) for url in catalog.damage]
     for name in [*(unit.name for unit in bad), *filter(UNIT_NAME.fullmatch, unreadable)]:
         writer.discard(cache, stage, name)
-    for path, changed in files.modified_below(files.join(cache, stage)).items():
-        if path.endswith(files.PARTIAL) and changed < time.time() - writer.ABANDONED_AFTER:
-            files.remove(files.join(cache, stage, path))

@@ -41,7 +41,9 @@ def commit(
         content = files.digest_json([inputs, keys, scenes, result.rejected, layouts])
         scene = re.sub(r"[^A-Za-z0-9]", "_", scenes[0] if scenes else "none")[:40].strip("_")
         name = f"{scene}-{shard.digest[:12]}-{content[:12]}"
-        urls = [files.join(cache, stage, name, path) for path in contents]
+        folder = files.join(cache, stage, name)
+        begun_before = files.exists(folder)
+        urls = [files.join(folder, path) for path in contents]
         if files.is_remote(cache):
             with ThreadPoolExecutor(16) as pool:
                 list(pool.map(files.write_bytes, urls, contents.values()))
@@ -67,6 +69,8 @@ def commit(
         "arrays": layouts,
     }
     files.write_bytes(record_url(cache, stage, name), store.seal(record))
+    if begun_before:
+        files.remove_partial(folder)
     return name
 
 

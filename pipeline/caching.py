@@ -1,6 +1,7 @@
 """What `label` and `cache-evl` share: taking shards through a stage into the cache."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import click
@@ -22,10 +23,12 @@ def fill_cache(
     """Do what is not done yet, say so, and end with status 1 if anything is left. `sizing` is for `run_units`."""
     run = StageRun(cache, stage, shards, overwrite=overwrite)
     # A scene's shards lie in one folder, or at least next to each other.
-    for outcome in run_units(
+    outcomes = run_units(
         run.work, run.tasks, compute, description=stage.name, group=lambda task: files.parent(task.shard), **sizing
-    ):
-        run.note(outcome.unit, outcome.value, outcome.error)
+    )
+    with closing(outcomes):
+        for outcome in outcomes:
+            run.note(outcome.unit, outcome.value, outcome.error)
     summary = run.finish()
     click.echo(
         f"{stage.name}: {summary.computed} shards computed, {summary.skipped} already done, {summary.failed} failed; "

@@ -1,5 +1,6 @@
 """Dask: a cluster on this machine's loopback or the user's own, and who gets which unit."""
 
+import asyncio
 import logging
 import os
 import signal
@@ -16,7 +17,6 @@ from uuid import uuid4
 
 import dask
 from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
-from distributed.core import Status
 from threadpoolctl import threadpool_limits
 
 from cache.errors import DataError
@@ -96,16 +96,13 @@ def _interrupts_held() -> Iterator[None]:
 
 
 def _stop(cluster: LocalCluster) -> None:
-    """Kill the workers instead of waiting for their units: what they write is safe against that."""
+    """Give the workers a moment, then kill them instead of waiting for their units: what they write is safe."""
 
-    async def kill() -> None:
-        for nanny in cluster.workers.values():
-            nanny.status = Status.closing_gracefully  # Or it would start a new worker.
-            if nanny.process and nanny.process.process:
-                await nanny.process.process.kill()
+    async def close_workers() -> None:
+        await asyncio.gather(*(nanny.close(timeout=0.25) for nanny in cluster.workers.values()), return_exceptions=True)
 
     with _interrupts_held():
-        cluster.sync(kill)
+        cluster.sync(close_workers)
         cluster.close()
 
 

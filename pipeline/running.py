@@ -1,7 +1,7 @@
 """Running independent units of work: in this process if the job is small, otherwise on Dask."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ def run_units(
     small: int = 16,
     worker_gb: float = 1.0,
     overlap: int = 1,
-) -> Iterator[Outcome[U, R]]:
+) -> Generator[Outcome[U, R], None, None]:
     """Call `work(unit, threads)` for each unit, with a progress bar, and yield the outcomes as they come.
 
     `work` and the units must pickle, and `work` reads and writes storage itself. It may run twice if a worker dies.
