@@ -1,9 +1,9 @@
 """The `cache-evl` stage: a shard's snippets to EVL's volumes. Only a checkpoint brings in torch."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any
 
 from cache import files
@@ -12,6 +12,8 @@ from cache.errors import DataError
 from cache.records import Sample, Snippet, UnitResult
 from models.errors import InputError
 from models.evl.grid import DESKTOP_SIDE
+from models.evl.layout import MAX_CHECKPOINT_BYTES
+from models.parallel import usable_cores
 from stages.cache_evl_inputs import has_points, snippet_camera, snippet_evidence
 from stages.cache_evl_settings import EvlSettings
 
@@ -30,21 +32,31 @@ def check_checkpoint(settings: EvlSettings, shards: Sequence[str] = ()) -> dict[
     if settings.checkpoint is None:
         return {"grid_side": DESKTOP_SIDE, "checkpoint_sha256": None, "precision": None, "backbone": None, "fields": []}
 
-    with files.open_file(settings.checkpoint) as file, ThreadPoolExecutor(1) as pool:
-        digest = pool.submit(hashlib.file_digest, file, "sha256")  # type: ignore[arg-type]
-        try:
-            from stages.cache_evl_network import check_weights
+    if (stamp := files.stat(settings.checkpoint))[0] > MAX_CHECKPOINT_BYTES:
+        raise DataError(f"{settings.checkpoint} has over {MAX_CHECKPOINT_BYTES >> 30} GB; EVL's weights take 0.45 GB")
+    with ThreadPoolExecutor(1) as pool:
+        digest = pool.submit(_sha256, settings.checkpoint, stamp)
+        from stages.cache_evl_network import check_weights
 
-            side = check_weights(settings)
-        except BaseException:
-            file.close()  # Ends the hashing of what may be any huge file.
-            raise
+        side = check_weights(settings)
     described = settings.model_dump(mode="json", include={"precision", "backbone", "fields"})
     return {"grid_side": side, "checkpoint_sha256": digest.result().hexdigest(), **described}
 
 
-def evl_shard(shard: str, settings: EvlSettings, *, device: str = "auto", threads: int | None = None) -> UnitResult:
-    """The volumes of every snippet that has points. Several threads may call this at once, and share the network."""
+def evl_shard(
+    shard: str,
+    settings: EvlSettings,
+    *,
+    device: str = "auto",
+    threads: int | None = None,
+    checkpoint_sha256: str | None = None,
+) -> UnitResult:
+    """The volumes of every snippet that has points. Several threads may call this at once, and share the network.
+
+    `checkpoint_sha256` is the hash that the run recorded, to which the checkpoint is held.
+    """
+    if checkpoint_sha256 and _sha256(url := str(settings.checkpoint), files.stat(url)) != checkpoint_sha256:
+        raise DataError(f"the checkpoint {url} has changed since the run began")
     result, accepted = UnitResult(), []
 
     def snippets() -> Iterator[Snippet]:
@@ -76,7 +88,7 @@ def evl_samples(
     snippets: Iterable[Snippet], settings: EvlSettings, *, device: str = "auto", threads: int | None = None
 ) -> list[Sample]:
     """What the stage stores for each snippet. The network needs snippets that were read with their images."""
-    threads = threads or os.cpu_count() or 1
+    threads = threads or usable_cores()
     if settings.checkpoint is not None:
         from stages.cache_evl_network import network_samples
 
@@ -85,6 +97,12 @@ def evl_samples(
         raise InputError(NO_WEIGHTS)
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(lambda snippet: snippet_evidence(snippet).arrays(), snippets))
+
+
+@lru_cache(maxsize=4)
+def _sha256(url: str, _stamp: object) -> str:
+    with files.open_file(url) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
 def _check_first_camera(shards: Sequence[str], tries: int = 3) -> None:

@@ -15,6 +15,7 @@ from torch import Tensor
 from cache import files
 from cache.errors import DataError
 from cache.records import Sample, Snippet
+from models.devices import pick_device, torch_threads
 from models.errors import InputError
 from models.evl import official
 from models.evl.checkpoint import read_checkpoint
@@ -51,23 +52,16 @@ def check_weights(settings: EvlSettings) -> int:
 
 def network_samples(snippets: Iterable[Snippet], settings: EvlSettings, device: str, threads: int) -> list[Sample]:
     """The evidence and the chosen fields of each snippet, rounded for storage."""
-    if device == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device cuda was asked for, but torch finds no CUDA device")
-    target = torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
     stored = {"occ_pr", "cent_pr", *settings.fields}
-    threads_before = torch.get_num_threads()
-    torch.set_num_threads(threads)
     try:
-        with _turn:
-            model, side = _load(settings, files.stat(str(settings.checkpoint)), target)
-        if isinstance(model, official.OfficialEvl):
-            return [_run_official(model, snippet, stored) for snippet in snippets]
-        with ThreadPoolExecutor(threads) as pool:
+        with torch_threads(threads), ThreadPoolExecutor(threads) as pool:
+            with _turn:
+                model, side = _load(settings, files.stat(str(settings.checkpoint)), pick_device(device))
+            if isinstance(model, official.OfficialEvl):
+                return [_run_official(model, snippet, stored) for snippet in snippets]
             return [sample.result() for sample in list(_run(model, side, snippets, stored, pool))]
     except torch.OutOfMemoryError:
         raise InputError("the GPU is out of memory; use one worker for each GPU, or --precision bf16") from None
-    finally:
-        torch.set_num_threads(threads_before)
 
 
 def round_for_storage(name: str, volume: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from models.evl.layout import parameter_shapes
 
 
 def seeded_weights(channels=32, seed=0):
-    """The recipe of the golden files."""
+    """The recipe of the golden files. The tensors are shared between calls: leave them as they are."""
     return {name: torch.from_numpy(_entry(name, shape, seed)) for name, shape in parameter_shapes(channels).items()}
 
 
@@ -19,6 +20,7 @@ def write_checkpoint(path, channels=32, seed=0):
     return str(path)
 
 
+@cache
 def _entry(name, shape, seed):
     kind = name.rpartition(".")[2]
     if kind == "num_batches_tracked":

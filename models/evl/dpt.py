@@ -2,10 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from models.evl import pixel_maps
-from models.evl.layers import Linear, Step, Weights, conv
+from models.evl.layers import Linear, Step, Weights, conv, resize
 
 
 class Dpt:
@@ -31,11 +30,6 @@ class Dpt:
         for level in (2, 1, 0):
             y = self.refine[level](self.lateral[level](maps[level]).add_(resize(y, maps[level].shape[1])))
         return self.finish(y)
-
-
-def resize(images: Tensor, side: int) -> Tensor:
-    """(B, H, W, C) to (B, side, side, C), bilinearly with aligned corners."""
-    return F.interpolate(images.movedim(-1, 1), (side, side), mode="bilinear", align_corners=True).movedim(1, -1)
 
 
 class _Finish:

@@ -145,3 +145,8 @@ def conv(weight: Tensor, bias: Tensor, dtype: torch.dtype, *, large: bool, strid
     if large and stride == 1 and dtype == torch.float32:
         return WinogradConv(weight, bias)
     return DirectConv(weight, bias, dtype, stride)
+
+
+def resize(images: Tensor, side: int) -> Tensor:
+    """(B, H, W, C) to (B, side, side, C), bilinearly with aligned corners."""
+    return F.interpolate(images.movedim(-1, 1), (side, side), mode="bilinear", align_corners=True).movedim(1, -1)

@@ -11,6 +11,7 @@ VIT, DPT = "backbone2d.image_tokenizer.model.model.", "backbone3d.head."
 VIT_WIDTH, VIT_DEPTH, DPT_WIDTH, HEAD_WIDTH = 768, 12, 256, 256
 NECK_WIDTHS = (64, 96, 128, 160)
 HEAD_OUTPUTS = {"occ": 1, "cent": 1, "bbox": 7, "clas": 29}
+MAX_CHECKPOINT_BYTES = 4 << 30  # the official files have 0.45 GB
 GRID_SIDES = {32: DESKTOP_SIDE, 64: SERVER_SIDE}  # by the channels of the 2D features
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from models.evl.grid import LENGTH
-from models.evl.layers import Linear, Step, Weights, conv
+from models.evl.layers import Linear, Step, Weights, conv, resize
 from models.evl.layout import NECK_WIDTHS
 
 # A CPU works on slabs that stay in its cache; a GPU takes the desktop grid at once.
@@ -67,8 +67,11 @@ class _Merge:
         self.conv = conv(*weights.layer("cnn_up", *weights.batch_norm("norm")), weights.dtype, large=level < 3)
 
     def __call__(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        doubled = F.interpolate(coarse[None].movedim(-1, 1), fine.shape[:3], mode="trilinear", align_corners=True)
-        return _by_slabs(self.lateral(fine).add_(doubled[0].movedim(0, -1)), self.conv)
+        # Trilinear interpolation in two steps, which on a CPU takes a tenth of the time.
+        planes = torch.linspace(0, len(coarse) - 1, len(fine), device=fine.device)
+        below = planes.long().clamp_(max=len(coarse) - 2)
+        deep = torch.lerp(coarse[below], coarse[below + 1], (planes - below).to(fine.dtype).view(-1, 1, 1, 1))
+        return _by_slabs(self.lateral(fine).add_(resize(deep, len(fine))), self.conv)
 
 
 def _by_slabs(x: Tensor, step: Step, before: Step = lambda x: x) -> Tensor:

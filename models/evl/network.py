@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from models.cameras import Fisheye624
-from models.evl.dpt import Dpt, resize
+from models.evl.dpt import Dpt
 from models.evl.evidence import Evidence
 from models.evl.grid import feature_camera
-from models.evl.layers import Weights, full_precision
+from models.evl.layers import Weights, full_precision, resize
 from models.evl.layout import DPT, HEAD_OUTPUTS, VIT
 from models.evl.neck import Head, Neck
 from models.evl.sight import project_voxels
