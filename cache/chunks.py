@@ -28,7 +28,9 @@ IN_DETAILS = frozenset(
     {
         *("camera", "world_from_reference", "trajectory", "views_so_far", "valid_pixels"),
         *("accuracy_before", "accuracy_after", "completeness_before", "completeness_after"),
-        *("candidate_index", "candidate_component", "draws_kept", "world_from_voxel", "voxel_extent"),
+        *("candidate_index", "candidate_component", "draw_passed", "draw_origin", "pruned"),
+        *("world_from_target", "target_size", "world_from_voxel", "voxel_extent"),
+        *("box_world_from_object", "box_size", "box_score", "box_class"),
     }
 )
 """Arrays of a few numbers. They are columns of one float64 array, since each Zarr array costs two files."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from cache import files
 from cache.errors import DataError
+from cache.export_format import is_export
 
 FORMAT = "pipeline-cache"
 VERSION = 1
@@ -62,6 +63,8 @@ def check_format(cache: str) -> None:
     if not isinstance(version, int):
         if any((files.read_if_there(settings_url(cache, stage)) or b"").startswith(_OPENING) for stage in STAGES):
             raise DamageError(f"{url} is {'lost' if data is None else 'damaged'}")
+        if is_export(cache):
+            raise DataError(f"{cache} is a WebDataset export, not a Zarr cache")
         if data is None:
             raise DataError(f"there is no cache at {cache}; `pipeline label` makes one")
         raise DataError(f"{cache} is not a pipeline cache: {url} belongs to something else, or is damaged")
@@ -78,7 +81,7 @@ def write_root(cache: str) -> None:
 
 def create(cache: str) -> None:
     """Make sure that there is a cache."""
-    if files.read_if_there(files.join(cache, METADATA)) is None:
+    if files.read_if_there(files.join(cache, METADATA)) is None and not is_export(cache):
         write_root(cache)
     check_format(cache)
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
-from cache import files, store, writer
+from cache import export_format, files, store, writer
 from cache.catalog import UNIT_NAME, Catalog, Unit, read_record
 from cache.store import STAGES, DamageError, Ledger, StageSettings
 
@@ -16,10 +17,13 @@ class Findings:
     damage: list[str] = field(default_factory=list)
 
 
-def verify(
-    cache: str, *, repair: bool = False, track: Callable[[list[Unit], str], Iterable[Unit]] | None = None
-) -> Findings:
-    """With `repair`, damaged units are deleted and noted as waiting, so that the stage's next run redoes them."""
+def verify(cache: str, track: Callable[[list[Any], str], Iterable[Any]], *, repair: bool = False) -> Findings:
+    """With `repair`, damaged units are deleted and noted as waiting, so that the stage's next run redoes them.
+
+    `track(units, description)` yields the units, and may show progress.
+    """
+    if export_format.is_export(cache):
+        return _verify_export(cache, track(export_format.Manifest.read(cache).shards, "export"), repair)
     findings = Findings()
     try:
         store.check_format(cache)
@@ -35,7 +39,7 @@ def verify(
             catalog = Catalog.read(cache, stage)
         units = list(catalog.units.values())
         damaged = {}
-        for unit in track(units, stage) if track and units else units:
+        for unit in track(units, stage) if units else units:
             if problem := _first_problem(cache, stage, unit):
                 damaged[unit.shard.digest] = f"the {stage} unit of {unit.shard.url} is damaged: {problem}"
         findings.units += len(units)
@@ -44,6 +48,17 @@ def verify(
             _repair(catalog, damaged)
     if repair:
         files.remove_partial(cache, writer.ABANDONED_AFTER)
+    return findings
+
+
+def _verify_export(export: str, shards: Iterable[export_format.Shard], repair: bool) -> Findings:
+    findings = Findings()
+    for shard in shards:
+        findings.units += 1
+        if problem := export_format.check_shard(export, shard.name):
+            findings.damage.append(problem)
+            if repair:
+                files.remove(export_format.index_url(export, shard.name))
     return findings
 
 

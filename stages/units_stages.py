@@ -2,25 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from cache.records import UnitResult
 from cache.store import StageSettings
 from stages.cache_evl_settings import EvlSettings, is_addition
+from stages.label_settings import LabelSettings
 from stages.units import Stage, Task
 
-if TYPE_CHECKING:
-    from stages.label_settings import LabelSettings
 
-
-def label_stage(settings: "LabelSettings", meshes_dir: str | None, device: str) -> Stage:
+def label_stage(settings: LabelSettings, meshes_dir: str | None, device: str) -> Stage:
     compute = partial(_label, settings, device)
     return Stage("label", settings.model_dump(mode="json"), compute, meshes_dir=meshes_dir, history=settings.history)
 
 
-def _label(
-    settings: "LabelSettings", device: str, task: Task, mesh_of: Callable[[str], str], threads: int
-) -> UnitResult:
+def _label(settings: LabelSettings, device: str, task: Task, mesh_of: Callable[[str], str], threads: int) -> UnitResult:
     from stages.label import label_shard
 
     return label_shard(task.shard, settings, mesh_of=mesh_of, earlier=task.earlier, device=device, threads=threads)
@@ -35,10 +30,13 @@ def evl_stage(settings: EvlSettings, cache: str, shards: Sequence[str], device: 
         wider = described | {"fields": sorted({*settings.fields, *stored.settings["fields"]})}
         if is_addition(stored.settings, wider):
             described, settings = wider, settings.model_copy(update={"fields": tuple(wider["fields"])})
-    return Stage("evl", described, partial(_evl, settings, device), is_part=is_addition)
+    compute = partial(_evl, settings, described["checkpoint_sha256"], device)
+    return Stage("evl", described, compute, is_part=is_addition)
 
 
-def _evl(settings: EvlSettings, device: str, task: Task, _mesh_of: Callable[[str], str], threads: int) -> UnitResult:
+def _evl(
+    settings: EvlSettings, sha256: str | None, device: str, task: Task, _mesh_of: Callable[[str], str], threads: int
+) -> UnitResult:
     from stages.cache_evl import evl_shard
 
-    return evl_shard(task.shard, settings, device=device, threads=threads)
+    return evl_shard(task.shard, settings, device=device, threads=threads, checkpoint_sha256=sha256)

@@ -25,15 +25,24 @@ WORKER_GB = 4.0
 @cache_option
 @meshes_option
 @click.option("--seed", type=int, help="Of the candidate views.  [default: 0]")
+@click.option("--candidates", type=int, metavar="N", help="Views for each snippet.  [default: 60]")
+@click.option("--camera", type=click.Choice(["pinhole", "fisheye"]), help="The candidates' lens.  [default: pinhole]")
 @click.option(
     "--completeness",
     type=click.Choice(["surface", "faces"]),
     help="Weigh the mesh by area, or each face alike.  [default: surface]",
 )
+@click.option(
+    "--target-box", type=float, nargs=6, metavar="X Y Z X Y Z", help="Take completeness only between these corners."
+)
+@click.option("--target-object", metavar="ID|CATEGORY|any", help="Take completeness only in this object's box.")
 @click.option("--history/--no-history", default=None, help="Count the scene's earlier snippets as already seen.")
 @click.option("--store-depth/--no-store-depth", default=None, help="Also store each candidate's depth map.")
 @click.option("--mesh-up", type=click.Choice(["z", "y"]), help="The meshes' up axis.  [default: z]")
 @click.option("--mesh-scale", type=float, metavar="METRES", help="Metres in one unit of the meshes.  [default: 1]")
+@click.option(
+    "--check-alignment/--no-check-alignment", default=None, help="Refuse a mesh that misses the points.  [default: on]"
+)
 @device_option
 @overwrite_option
 @compute_options
@@ -50,8 +59,27 @@ def command(
 ) -> None:
     """Sample candidate views for each snippet, and store how much each would improve the reconstruction (RRI).
 
-    Shards that are done are skipped. Candidates, camera and target are set in the configuration file.
+    Shards that are done are skipped. How candidates are drawn and pruned is set in the configuration file.
     """
-    stage = label_stage(config.settings(LabelSettings, "label", **flags), meshes, device)
-    small = sys.maxsize if device == "cuda" else 16
+    settings = config.settings(LabelSettings, "label", **_nested(**flags))
+    if device == "cuda" and not compute.scheduler:
+        from models.oracle.devices import engine_class
+
+        engine_class(device)  # One error now, instead of one for each shard.
+    stage, small = label_stage(settings, meshes, device), sys.maxsize if device == "cuda" else 16
     fill_cache(cache, stage, find_shards(shards), compute, overwrite=overwrite, small=small, worker_gb=WORKER_GB)
+
+
+def _nested(
+    candidates: int | None,
+    camera: str | None,
+    target_box: tuple[float, ...] | None,
+    target_object: str | None,
+    **others: Any,
+) -> dict[str, Any]:
+    """The flags in the shape of the settings."""
+    target = {
+        "box": target_box and (target_box[:3], target_box[3:]),
+        "object": int(target_object) if target_object and target_object.isdecimal() else target_object,
+    }
+    return {"candidates": {"count": candidates}, "camera": {"model": camera}, "target": target, **others}

@@ -11,16 +11,16 @@ from pipeline.progress import track
 @click.option("--repair", is_flag=True, help="Delete the damaged units, so that their stage's next run redoes them.")
 @config_option("verify")
 def command(cache: str, repair: bool, config: Config) -> None:
-    """Check every checksum in a cache, and name each damaged unit.
+    """Check every checksum in a cache or an export, and name each damaged unit.
 
     The exit status is 1 if damage remains.
     """
-    findings = verify(cache, repair=repair, track=track)
+    findings = verify(cache, track, repair=repair)
     for problem in findings.damage:
         click.echo(problem)
     if not findings.damage:
         click.echo(f"{cache}: all {findings.units} units are intact")
     elif repair:
-        click.echo(f"{cache}: cleared the damage above; run the stages again to redo what `status` shows as missing")
+        click.echo(f"{cache}: cleared the damage above; run the stages again to redo what is missing")
     else:
         raise click.ClickException(f"{cache} is damaged; run this again with --repair, then the stages")
