@@ -40,7 +40,7 @@ def check_checkpoint(settings: EvlSettings, shards: Sequence[str] = ()) -> dict[
 
         side = check_weights(settings)
     described = settings.model_dump(mode="json", include={"precision", "backbone", "fields"})
-    return {"grid_side": side, "checkpoint_sha256": digest.result().hexdigest(), **described}
+    return {"grid_side": side, "checkpoint_sha256": digest.result(), **described}
 
 
 def evl_shard(
