@@ -14,6 +14,7 @@ _BINS = 16
 _KEYS = 4
 _RECORD = 8
 _BALANCED_BELOW = 48
+MAX_DEPTH = _BALANCED_BELOW + 32
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _bisect(records: np.ndarray, order: np.ndarray, parts: np.ndarray) -> int:
     bins, counts = np.empty((_KEYS * _BINS, LANES), np.float32), np.empty(_KEYS * _BINS, np.int64)
     box, right_costs = np.empty(LANES, np.float32), np.empty(_BINS)
     least, scale = np.empty(_KEYS, np.float32), np.empty(_KEYS, np.float32)
-    pending = np.zeros(2 * _BALANCED_BELOW + 64, np.int64)
+    pending = np.zeros(MAX_DEPTH + 1, np.int64)
     parts[0, 0], parts[0, 1], parts[0, 3] = 0, len(order), 0
     made, waiting = 1, 1
     while waiting:
