@@ -13,7 +13,7 @@ MAX_GRID_SIDE = 256
 
 class SphereFormerSettings(HeadSettings):
     name: ClassVar = "sphereformer"
-    training_defaults: ClassVar = {"batch_size": 4, "learning_rate": 2e-3}
+    training_defaults: ClassVar = {"epochs": 12, "batch_size": 4, "learning_rate": 2e-3}
 
     volumes: tuple[Volume, ...] | None = None
     """Cached volumes to read; by default all that the cache has. `free_input` brings the frontier voxels."""

@@ -10,8 +10,8 @@ from models.cameras import Camera, Pinhole
 from models.oracle.index import MeshIndex
 from models.poses import invert, look, transform
 
-MAX_FACES = 30_000
-PLAN_PIXELS = 400
+PLAN_FACES, SHOWN_FACES = 200_000, 60_000
+PLAN_PIXELS = 500
 # A camera this many plan widths above the floor is as good as orthographic.
 PLAN_ALTITUDE = 200
 
@@ -30,7 +30,7 @@ class Cutaway:
     box: np.ndarray
 
 
-def simplified(mesh: Mesh, box: np.ndarray, limit: int = MAX_FACES) -> Mesh:
+def simplified(mesh: Mesh, box: np.ndarray, limit: int = PLAN_FACES) -> Mesh:
     """The faces that reach into `box` (2, 3), with vertices merged on ever coarser grids until `limit` remain."""
     outside = np.packbits(np.hstack([mesh.vertices < box[0], mesh.vertices > box[1]]), axis=1)[:, 0]
     faces = mesh.faces[np.bitwise_and.reduce(outside[mesh.faces], axis=1) == 0]
@@ -64,10 +64,9 @@ def cutaway(mesh: Mesh, box: np.ndarray) -> Cutaway | None:
     high, focal = low + size * pixel, PLAN_ALTITUDE * PLAN_PIXELS
     camera = Pinhole(int(width), int(height), focal, focal, (width - 1) / 2, (height - 1) / 2)
     above = look([[*(low + high) / 2, focal * pixel]], np.pi / 2, -np.pi / 2)
+    shown = simplified(Mesh(vertices, faces), box, SHOWN_FACES)
     depth = MeshIndex(vertices, faces).render(above, camera, far=np.inf)[0][0, ::-1]
-    return Cutaway(
-        Mesh(vertices, faces), walls, np.where(depth > 0, focal * pixel - depth, np.nan), np.stack([low, high])
-    )
+    return Cutaway(shown, walls, np.where(depth > 0, focal * pixel - depth, np.nan), np.stack([low, high]))
 
 
 def point_depths(points: np.ndarray, world_from_camera: np.ndarray, camera: Camera) -> np.ndarray:

@@ -50,7 +50,7 @@ function draw(element, traces, layout = {}) {
     margin: { l: 4, r: 4, t: 4, b: 4 }, showlegend: false, font: { family: "system-ui, sans-serif", size: 11, color: INK },
     legend: { orientation: "h", y: 1, yanchor: "bottom" }, ...layout,
     xaxis: { ...axis, ...layout.xaxis }, yaxis: { ...axis, ...layout.yaxis },
-  }, { displayModeBar: false, responsive: true });
+  }, { displayModeBar: false, responsive: true, doubleClick: "reset+autosize" });
 }
 
 const titled = (text) => ({ title: { text, standoff: 6 } });
@@ -101,7 +101,7 @@ function candidates() {
 }
 
 function drawPlan() {
-  const { frusta, points, trajectory, heights, walls, box, bearings, key } = state.snippet;
+  const { frusta, points, trajectory, heights, walls, box, bearings, close_up, key } = state.snippet;
   const { values, scale, colorbar, hover } = candidates(), traces = [];
   const flat = (rows) => ({ x: column(rows, 0), y: column(rows, 1), hoverinfo: "skip", showlegend: false });
   if (heights) {
@@ -121,10 +121,11 @@ function drawPlan() {
       marker: { symbol: "circle-open", size: order === 2 ? 28 : 22, color, line: { width: 2 } },
     })),
     { ...flat(column(frusta, 0)), ...hover, name: "candidates", mode: "markers",
-      marker: { symbol: "arrow", angle: bearings, size: 13, color: values, ...scale, colorbar, line: { color: "#fff", width: 0.5 } } },
+      marker: { symbol: "arrow", angle: bearings, size: 15, color: values, ...scale, colorbar, line: { color: "#fff", width: 0.5 } } },
   );
   return draw("plan", traces, {
-    xaxis: { ticksuffix: " m", showgrid: false }, yaxis: { ticksuffix: " m", showgrid: false, scaleanchor: "x" },
+    xaxis: { ticksuffix: " m", showgrid: false, range: [...close_up[0]] }, dragmode: "pan",
+    yaxis: { ticksuffix: " m", showgrid: false, range: [...close_up[1]], scaleanchor: "x" },
     showlegend: true, legend: { orientation: "h", y: 1, yanchor: "bottom", itemsizing: "constant" }, hovermode: "closest", uirevision: key,
   });
 }
@@ -134,7 +135,7 @@ function drawSpace() {
   const { values, scale, colorbar, hover } = candidates();
   const edges = [0, 1, 2, 0, 3, 4, 0, 1, 4, 3, 2], lines = { type: "scatter3d", mode: "lines", hoverinfo: "skip" };
   const traces = [
-    { ...xyz(points), type: "scatter3d", mode: "markers", hoverinfo: "skip", marker: { size: 1.3, color: POINTS } },
+    { ...xyz(points), type: "scatter3d", mode: "markers", hoverinfo: "skip", marker: { size: 1.3, color: POINTS, opacity: 0.6 } },
     { ...xyz(trajectory), ...lines, line: { color: INK, width: 6 } },
     { ...xyz(frusta.flatMap((corners) => [...edges.map((n) => corners[n]), [null, null, null]])), ...lines, name: "frusta",
       line: { width: 3.5, color: values.flatMap((value) => Array(edges.length + 1).fill(value)), ...scale } },
@@ -142,16 +143,16 @@ function drawSpace() {
   ];
   if (faces) {
     traces.push({
-      ...xyz(vertices), i: column(faces, 0), j: column(faces, 1), k: column(faces, 2), type: "mesh3d", color: "#e4e0d7",
-      flatshading: true, hoverinfo: "skip", lightposition: { x: -3e4, y: 1e5, z: 5e4 },
-      lighting: { ambient: 0.6, diffuse: 0.45, specular: 0, fresnel: 0, facenormalsepsilon: 0 },
+      ...xyz(vertices), i: column(faces, 0), j: column(faces, 1), k: column(faces, 2), type: "mesh3d",
+      intensity: column(vertices, 2), colorscale: SCALES.floor, showscale: false,
+      flatshading: true, hoverinfo: "skip", lightposition: { x: 6e4, y: 1e5, z: 2e4 },
+      lighting: { ambient: 0.75, diffuse: 0.3, specular: 0, fresnel: 0, facenormalsepsilon: 0 },
     });
   }
-  const hidden = { visible: false, showspikes: false };
-  return draw("space", traces, {
-    uirevision: key,
-    scene: { aspectmode: "data", xaxis: hidden, yaxis: hidden, zaxis: hidden, camera: { eye: { x: 0.35, y: -1.35, z: 2.1 } } },
-  });
+  // Axes that are symmetric about the reference camera make it the point that the view turns about.
+  const axis = (reach) => ({ visible: false, showspikes: false, range: [-reach, reach] });
+  const scene = { xaxis: axis(12), yaxis: axis(12), zaxis: axis(4), aspectmode: "manual", aspectratio: { x: 6, y: 6, z: 2 } };
+  return draw("space", traces, { uirevision: key, scene: { ...scene, camera: { eye: { x: 0.5, y: -1.4, z: 2.4 } } } });
 }
 
 async function drawDepths() {
@@ -165,11 +166,10 @@ async function drawDepths() {
   });
   const ranking = scores && panel("depths", "ranking", "Prediction against oracle");
   if (byId("ranking")) byId("ranking").parentNode.hidden = !scores;
-  const zmax = Math.max(1, ...maps.map((map) => Math.max(...map.map((row) => Math.max(...row)))));
   await Promise.all(plots.map((plot, n) => draw(plot, [{
-    type: "heatmap", z: maps[n], zmin: 0, zmax, colorscale: SCALES.depth, colorbar: colorbar("m"),
+    type: "heatmap", z: maps[n], zmin: 0, colorscale: SCALES.depth, colorbar: colorbar("m"),
     hoverongaps: false, hovertemplate: "%{z:.1f} m<extra></extra>",
-  }], square({ autorange: "reversed" }))));
+  }], { ...square({ autorange: "reversed" }), plot_bgcolor: "#d9dce2" })));
   if (!scores) return;
   const colors = rri.map((_, n) => views.find((view) => view.n === n)?.color ?? "#aab2be");
   await draw(ranking, [{ x: rri, y: scores, ...candidates().hover, mode: "markers", marker: { color: colors, size: 7 } }],
@@ -225,7 +225,7 @@ function showResults({ caption, rows, misses }) {
   byId("results").hidden = byId("misses-section").hidden = false;
   byId("judged").textContent = caption;
   const [head, random] = column(rows, 1);
-  for (const [name, title] of [["spearman", "Spearman within a snippet"], ["regret", "Regret (RRI lost)"], ["top1_recall", "Picks the best view"]]) {
+  for (const [name, title] of [["spearman", "Spearman"], ["regret", "Regret (RRI lost)"], ["top1_recall", "Picks the best view"]]) {
     const tile = add(byId("tiles"), "div", title, "card");
     const text = (value) => (name === "top1_recall" ? `${fixed(100 * value, 0)}%` : fixed(value));
     add(tile, "b", text(head[name]));
@@ -244,15 +244,18 @@ function showResults({ caption, rows, misses }) {
 
 function drawCharts() {
   const { bins, history } = report, plot = panel("charts", "bins", bins.title, bins.detail);
+  const edges = bins.edges.length && panel("charts", "edges", "Class edges", "where each class starts");
   const curves = !history ? [] : [
-    [panel("charts", "loss", "Loss"), { train_loss: "training", val_loss: "validation" }],
-    [panel("charts", "spearman", "Spearman", "validation; the line marks the epoch kept"), { val_spearman: "validation" }],
+    [panel("charts", "loss", "Loss", "the line marks the epoch kept"), { train_loss: "training", val_loss: "validation" }],
+    [panel("charts", "spearman", "Spearman", "validation, within each snippet"), { val_spearman: "validation" }],
     [panel("charts", "regret", "Regret", "validation"), { val_regret: "validation" }],
   ];
   const upright = (x) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: INK, width: 0.7, dash: "dot" } });
   return Promise.all([
     draw(plot, [{ type: "bar", x: bins.centres, y: bins.counts, marker: { color: "#a9b0ee" } }],
-      { bargap: 0, shapes: bins.edges.map(upright), xaxis: titled(bins.axis), yaxis: titled("candidates") }),
+      { bargap: 0, shapes: bins.edges.map(upright), xaxis: titled(bins.axis), yaxis: { ...titled("candidates"), type: "log", dtick: 1 } }),
+    edges && draw(edges, [{ x: bins.edges.map((_, n) => n + 1), y: bins.edges, mode: "lines+markers", line: { color: CHOSEN } }],
+      { xaxis: titled("class"), yaxis: { type: bins.edges[0] > 0 ? "log" : "linear", dtick: bins.edges[0] > 0 ? 1 : null, exponentformat: "power" } }),
     ...curves.map(([element, series]) => draw(element, Object.entries(series).map(([name, title]) => ({
       x: column(history.epochs, "epoch"), y: column(history.epochs, name), name: title, mode: "lines+markers",
       marker: { size: 4 }, line: { color: title === "training" ? "#aab2be" : CHOSEN },

@@ -106,6 +106,7 @@ def _packed_view(view: SnippetView) -> dict[str, Any]:
         "scores": None if view.scores is None else view.scores.tolist(),
         "bearings": (90 - np.degrees(heading(view.poses))).round(1).tolist(),
         "box": cut.box.tolist() if cut else None,
+        "close_up": view.close_up(1.6).T.tolist(),
         "arrays": arrays,
         "depth": [pack(np.where(depth > 0, depth, np.nan), "uint8") for depth in view.depth],
         "depth_of_points": view.depth_of_points,

@@ -1,10 +1,13 @@
 """One snippet as a PNG: its floor plan with the candidates coloured by RRI, and the best and worst depth maps."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from cache import files
 from cache.reader import open_cache
@@ -24,36 +27,42 @@ def save_picture(cache_dir: str, out: str, key: str | None = None, meshes: str |
     keys = [key for members in labelled_scenes(cache).values() for key in members]
     key = key or max((keys[n] for n in spread(len(keys), 100)), key=lambda key: float(cache[key]["rri"].std()))
     (view,) = view_snippets(cache, [key], {}, [], meshes)
-    figure = Figure((11, 6), dpi=130, layout="constrained")
-    axes = figure.subplot_mosaic([["plan", "Best"], ["plan", "Worst"]], width_ratios=[2.6, 1])
-    _draw_plan(figure, axes["plan"], view)
-    for name, n, colour in [
-        ("Best", view.rri.argmax(), COLOURS["best"]),
-        ("Worst", view.rri.argmin(), COLOURS["worst"]),
-    ]:
-        axes["plan"].scatter(*view.poses[n, :2, 3], s=330, facecolors="none", edgecolors=colour, lw=2, zorder=6)
-        depth = np.ma.masked_equal(view.depth[n], 0)
-        image = axes[name].imshow(depth, cmap=SCALES["depth"], vmin=0, vmax=max(view.depth[n].max(), 1))
+    figure = Figure((13, 5.4), dpi=120, layout="constrained")
+    axes = figure.subplot_mosaic([["storey", "near", "Best"], ["storey", "near", "Worst"]], width_ratios=[2, 2, 1])
+    _draw_plans(figure, axes["storey"], axes["near"], view)
+    for name, n in [("Best", view.rri.argmax()), ("Worst", view.rri.argmin())]:
+        (x, y), colour = view.poses[n, :2, 3], COLOURS[name.lower()]
+        axes["near"].scatter(x, y, s=300, facecolors="none", edgecolors=colour, lw=2.2, zorder=6)
+        image = axes[name].imshow(np.ma.masked_equal(view.depth[n], 0), cmap=SCALES["depth"], vmin=0)
         axes[name].set_title(f"{name} view: RRI {view.rri[n]:.3f}", color=colour, weight="bold", size=11)
-        axes[name].set(xticks=[], yticks=[])
-        figure.colorbar(image, label="depth (m)", shrink=0.9).ax.set_frame_on(False)
+        axes[name].set(xticks=[], yticks=[], facecolor="#d9dce2")
+        axes[name].spines[:].set_visible(False)
+        figure.colorbar(image, label="depth (m)", shrink=0.85).ax.set_frame_on(False)
     with files.writing(out) as file:
         figure.savefig(file, format="png", metadata={"Software": MARK})
 
 
-def _draw_plan(figure: Figure, axes: Axes, view: SnippetView) -> None:
-    if cut := view.cutaway:
-        axes.imshow(cut.heights, cmap=SCALES["floor"], origin="lower", extent=tuple(cut.box.T.ravel()), vmax=0)
-        axes.add_collection(LineCollection(list(cut.walls), colors=INK, linewidths=1.4))
-    axes.scatter(*view.points[:, :2].T, s=1.5, color=COLOURS["points"], alpha=0.5, lw=0, label="points so far")
-    axes.plot(*view.trajectory[:, :2].T, "-o", color=INK, lw=2, markevery=[-1], ms=5, label="walk")
-    order = view.rri.argsort()
-    position, forward = view.poses[order, :2, 3].T, direction(heading(view.poses[order]), 0)[:, :2].T
-    style = {"cmap": SCALES["gain"], "norm": Normalize(view.rri.min(), view.rri.max()), "zorder": 5}
-    axes.quiver(*position, *forward, view.rri[order], angles="xy", scale=24, width=0.004, headwidth=3.5, **style)
-    dots = axes.scatter(*position, c=view.rri[order], s=26, edgecolors="white", lw=0.5, **style)
-    figure.colorbar(dots, label="RRI", location="left", shrink=0.6, pad=0.01).ax.set_frame_on(False)
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False, markerscale=1.5)
-    axes.set_title("Candidate views, coloured by how much each would improve the reconstruction", size=11, color=INK)
-    axes.set_aspect("equal")
-    axes.set_axis_off()
+def _draw_plans(figure: Figure, storey: Axes, near: Axes, view: SnippetView) -> None:
+    """The whole storey, and beside it the square that holds the candidates."""
+    order, (low, high) = view.rri.argsort(), view.close_up(0.7)
+    rri, (x, y), forward = view.rri[order], view.poses[order, :2, 3].T, direction(heading(view.poses[order]), 0)
+    style: dict[str, Any] = {"cmap": SCALES["gain"], "norm": Normalize(rri[0], rri[-1]), "zorder": 5}
+    for axes, size in [(storey, 1), (near, 3)]:
+        if cut := view.cutaway:
+            axes.imshow(cut.heights, cmap=SCALES["floor"], origin="lower", extent=tuple(cut.box.T.ravel()))
+            axes.add_collection(LineCollection(list(cut.walls), colors=INK, linewidths=1 + size / 3, capstyle="round"))
+            axes.autoscale(False)
+        axes.scatter(view.points[:, 0], view.points[:, 1], s=1.5 * size, color=COLOURS["points"], alpha=0.6, lw=0)
+        axes.plot(*view.trajectory[:, :2].T, "-o", color=INK, lw=1 + size / 2, markevery=[-1], ms=2 + 2 * size)
+        dots = axes.scatter(x, y, c=rri, s=12 * size, lw=0, **style)
+        axes.set(aspect="equal", xticks=[], yticks=[])
+    storey.add_patch(Rectangle(tuple(low), *(high - low), fill=False, ec=INK, ls=":", zorder=6))
+    storey.set_title("The walk and the points so far", size=11, color=INK)
+    storey.set_axis_off()
+    near.quiver(x, y, forward[:, 0], forward[:, 1], rri, angles="xy", scale=16, width=0.005, headwidth=3.5, **style)
+    near.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    near.set_title("Candidate views", size=11, color=INK)
+    near.spines[:].set(linestyle=":", color=INK)
+    bar = figure.colorbar(dots, ax=near, location="bottom", shrink=0.7, aspect=30, pad=0.02)
+    bar.set_label("relative reconstruction improvement (RRI)")
+    bar.ax.set_frame_on(False)

@@ -45,6 +45,12 @@ class SnippetView:
     cutaway: Cutaway | None
     volumes: dict[str, np.ndarray]
 
+    def close_up(self, margin: float) -> np.ndarray:
+        """(2, 2): the corners of a square about the candidates and the reference camera."""
+        positions = np.r_[self.poses[:, :2, 3], [[0, 0]]]
+        half = np.ptp(positions, axis=0).max() / 2 + margin
+        return (positions.min(0) + positions.max(0)) / 2 + np.array([[-half], [half]])
+
 
 def spread(count: int, limit: int) -> np.ndarray:
     """At most `limit` of `count` indices, evenly spaced from the first to the last."""

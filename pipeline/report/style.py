@@ -8,6 +8,6 @@ SCALES = {
     # Without plasma's palest yellow, which vanishes on a light floor.
     "gain": ListedColormap(colormaps["plasma"](range(232))),
     "floor": LinearSegmentedColormap.from_list("floor", ["#f4f2ed", "#a9a59c"]),
-    "depth": colormaps["cividis_r"],
+    "depth": ListedColormap(colormaps["YlGnBu"](range(20, 256))),
     "volume": LinearSegmentedColormap.from_list("volume", ["#eef0f5", COLOURS["chosen"]]),
 }
