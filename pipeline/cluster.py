@@ -99,7 +99,7 @@ def _stop(cluster: LocalCluster) -> None:
     """Give the workers a moment, then kill them instead of waiting for their units: what they write is safe."""
 
     async def close_workers() -> None:
-        await asyncio.gather(*(nanny.close(timeout=0.25) for nanny in cluster.workers.values()), return_exceptions=True)
+        await asyncio.gather(*(nanny.close(timeout=0.1) for nanny in cluster.workers.values()), return_exceptions=True)
 
     with _interrupts_held():
         cluster.sync(close_workers)

@@ -2,13 +2,13 @@ import sys
 from typing import Any
 
 import click
-from stages.label_settings import LabelSettings
 
 from cache.atek import find_shards
 from pipeline.caching import fill_cache, overwrite_option
 from pipeline.config import Config, config_option
 from pipeline.options import cache_option, compute_options, device_option, example, meshes_option, shards_option
 from pipeline.running import Compute
+from stages.label_settings import LabelSettings
 from stages.units_stages import label_stage
 
 WORKER_GB = 4.0

@@ -1,0 +1,115 @@
+"""A cache of 50,000 snippets: status, reruns with nothing to do, the start of training, memory and files.
+
+    python -m benchmarks.scale [--snippets 50000] [--keep DIR]
+
+One small snippet is labelled and given its volumes for real. Its arrays are then stored under all the keys, eight to
+a shard and six shards to a scene, by the code that commits every unit. The shards and meshes are small stand-ins,
+which changes nothing here: a rerun opens no input whose size and times are as recorded. Each command runs as a new
+process, start-up included, with the files in the page cache, first on a tenth of the cache and then on all of it.
+Training is timed to the end of its first step.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from cache import atek_layout as layout
+from cache.reader import open_cache
+from cache.records import UnitResult
+from stages.cache_evl_settings import EvlSettings
+from stages.label_settings import LabelSettings
+from stages.units import Task
+from stages.units_run import StageRun
+from stages.units_stages import evl_stage, label_stage
+from tests.shards import write_scene
+
+SHARDS_A_SCENE = 6
+MEASURED = """
+import atexit, contextlib, sys
+atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
+if sys.argv[1] != "first-step":
+    from pipeline.cli import main
+    main()
+from models.heads.registry import settings_class
+from stages.feedback import Feedback
+from stages.train import train
+
+def progress(description, total):
+    return contextlib.nullcontext(lambda steps=1, note="": description == "train" and steps and sys.exit())
+
+train(*sys.argv[2:], settings_class("vin-v2")(), overwrite=True, feedback=Feedback(progress=progress))
+"""
+
+
+def fill(folder, snippets):
+    """Grow `folder`/cache to this many snippets."""
+    cache, shards = str(folder / "cache"), []
+    for number in range(snippets // layout.SHARD_SNIPPETS):
+        scene, shard = map(str, divmod(number, SHARDS_A_SCENE))
+        path = folder / "shards" / scene / layout.shard_name(int(shard))
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"shard {shard} of scene {scene}")
+            if shard == "0":
+                (path.parent / layout.mesh_name(scene)).write_text(f"mesh of scene {scene}")
+        shards.append(str(path))
+    (real,) = write_scene(folder / "real", snippets=1, frames=20, points=100)
+    for stage in (
+        label_stage(LabelSettings(), None, "cpu"),
+        evl_stage(EvlSettings(evidence_only=True), cache, [], "cpu"),
+    ):
+        made = stage.compute(Task(str(real)), lambda scene: str(real.parent / layout.mesh_name(scene)), 1)
+        run = StageRun(cache, replace(stage, compute=partial(copies, made, stage.name == "label")), shards)
+        for task in run.tasks:
+            run.note(task, run.work(task, 1), None)
+        assert not run.finish().problems
+
+
+def copies(made, uses_mesh, task, mesh_of, threads):
+    result, shard = UnitResult(seconds=dict(made.seconds)), Path(task.shard)
+    scene, first = shard.parent.name, int(shard.stem[-4:]) * layout.SHARD_SNIPPETS
+    if uses_mesh:
+        mesh_of(scene)
+    for number in range(first, first + layout.SHARD_SNIPPETS):
+        result.add(layout.snippet_key(scene, number), scene, *made.samples.values())
+    return result
+
+
+def measure(folder):
+    cache = ["--cache", folder / "cache"]
+    both = ["--shards", folder / "shards", *cache]
+    commands = {
+        "status": ["status", *cache],
+        "label, nothing to do": ["label", *both],
+        "cache-evl, nothing to do": ["cache-evl", *both, "--evidence-only"],
+        "fit-binner": ["fit-binner", *cache],
+        "training, to the first step": ["first-step", folder / "cache", folder / "run"],
+        "verify": ["verify", *cache],
+    }
+    count, entries = len(open_cache(folder / "cache")), list((folder / "cache").rglob("*"))
+    plain = sum(entry.is_file() for entry in entries)
+    print(f"{count:,} snippets: {plain / count:.2f} files and {(len(entries) - plain) / count:.2f} folders each")
+    for name, arguments in commands.items():
+        began = time.perf_counter()
+        done = subprocess.run([sys.executable, "-c", MEASURED, *arguments], capture_output=True, text=True)
+        seconds = time.perf_counter() - began
+        assert done.returncode == 0, done.stderr
+        assert "nothing" not in name or " 0 shards computed" in done.stdout, done.stdout
+        print(f"  {name:<28} {seconds:5.1f} s {int(done.stdout.split()[-1]) / 1e3:6.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--snippets", type=int, default=50_000)
+    parser.add_argument("--keep", type=Path, help="build the cache here, or measure the one that is here")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (options.keep or Path(scratch)).absolute()
+        for snippets in [options.snippets // 10] * (not (folder / "cache").exists()) + [options.snippets]:
+            fill(folder, snippets)
+            measure(folder)
