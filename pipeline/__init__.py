@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cache.reader import open_cache
     from models.cameras import Fisheye624, Pinhole
+    from models.oracle.elements import Region
     from models.oracle.oracle import Oracle
     from stages.scorer import Scorer
 
-__all__ = ["Fisheye624", "Oracle", "Pinhole", "Scorer", "open_cache"]
+__all__ = ["Fisheye624", "Oracle", "Pinhole", "Region", "Scorer", "open_cache"]
 
 _HOMES = {
     "Fisheye624": "models.cameras",
     "Oracle": "models.oracle.oracle",
     "Pinhole": "models.cameras",
+    "Region": "models.oracle.elements",
     "Scorer": "stages.scorer",
     "open_cache": "cache.reader",
 }

@@ -30,7 +30,7 @@ class CpuEngine:
         return distances2, reaches2
 
     def absorb(self, state: State, points: np.ndarray, measure: bool) -> tuple[float, np.ndarray]:
-        """Add points to the state. Returns its completeness and, if asked, each point's squared distance to the mesh."""
+        """Add points. Returns the new completeness and, with `measure`, their squared distances to the mesh."""
         distances2 = np.zeros(len(points), np.float32)
 
         def work(part: slice | None) -> None:

@@ -121,7 +121,7 @@ def hand_down(
 ) -> None:
     """A block for each child (x) and cloud (y): list the parent's points that may be nearest to anything in the child.
 
-    `slots` holds node * 16 + lane. `spans` (nodes + leaves, clouds, 2) holds each list's start in `pool` and its length;
+    `slots` holds node * 16 + lane. `spans` (nodes + leaves, clouds, 2) has each list's start in `pool` and length;
     a leaf's row is counted from the end. `used` counts what the lists ask for, even when the pool is full.
     """
     distances = cuda.shared.array(WIDEST_BLOCK, np.float32)

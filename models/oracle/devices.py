@@ -13,7 +13,7 @@ def engine_class(device: str) -> Any:
         raise InputError(f"device is 'auto', 'cpu' or 'cuda', not {device!r}")
     if device != "cuda":
         return CpuEngine
-    if reason := _why_no_cuda():
+    if reason := why_no_cuda():
         raise InputError(f"the oracle cannot run on cuda: {reason}")
     from models.oracle.cuda import CudaEngine
 
@@ -21,7 +21,7 @@ def engine_class(device: str) -> Any:
 
 
 @cache
-def _why_no_cuda() -> str | None:
+def why_no_cuda() -> str | None:
     from numba import config
 
     if not config.ENABLE_CUDASIM and find_spec("numba_cuda") is None:

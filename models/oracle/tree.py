@@ -55,14 +55,14 @@ def build_tree(vertices: np.ndarray, elements: np.ndarray) -> Tree:
     # Each part is (first element, end, left part, depth); its right part follows the left. Unused rows cost nothing.
     parts = np.empty((2 * count + 1, 4), np.int32)
     parts = parts[: _bisect(records, order, parts)]
-    leaves = int((parts[:, 2] < 0).sum())
-    most_nodes = leaves // (LANES // 2 - 1) + 1
-    boxes, children = aligned((most_nodes, BOX_ROWS, LANES)), np.full((most_nodes, LANES), NO_CHILD, np.int32)
+    tops = _node_tops(parts)
+    leaves, nodes = int((parts[:, 2] < 0).sum()), int(tops.sum())
+    boxes, children = aligned((nodes, BOX_ROWS, LANES)), np.full((nodes, LANES), NO_CHILD, np.int32)
     boxes[:, :-1], boxes[:, -1] = 0, np.inf
     members, sizes = np.empty((leaves, LANES), np.int32), np.empty(leaves, np.int32)
-    levels = np.zeros(most_nodes, np.int32)
-    nodes = _collapse(records, order, parts, _node_tops(parts), boxes, children, members, sizes, levels)
-    return Tree(boxes[:nodes], children[:nodes], members, sizes, levels[:nodes], int(levels.max()) + 1)
+    levels = np.zeros(nodes, np.int32)
+    _collapse(records, order, parts, tops, boxes, children, members, sizes, levels)
+    return Tree(boxes, children, members, sizes, levels, int(levels.max()) + 1)
 
 
 @compiled
@@ -168,15 +168,17 @@ def _bisect(records: np.ndarray, order: np.ndarray, parts: np.ndarray) -> int:
 
 @compiled
 def _node_tops(parts: np.ndarray) -> np.ndarray:
-    """Which parts become nodes. Closing the wider side only when sixteen children overflow keeps nodes full."""
+    """Which parts become nodes. Each round closes the largest parts that have at most sixteen children."""
     widths, tops = np.ones(len(parts), np.int32), np.zeros(len(parts), np.bool_)
-    for part in range(len(parts) - 1, -1, -1):
-        left = parts[part, 2]
-        if left >= 0:
-            while widths[left] + widths[left + 1] > LANES:
-                wider = left + (widths[left + 1] > widths[left])
-                tops[wider], widths[wider] = True, 1
-            widths[part] = widths[left] + widths[left + 1]
+    while True:
+        for part in range(len(parts) - 1, -1, -1):
+            left = parts[part, 2]
+            widths[part] = 1 if left < 0 or tops[part] else widths[left] + widths[left + 1]
+            if widths[part] > LANES:
+                for side in range(left, left + 2):
+                    tops[side] |= 1 < widths[side] <= LANES
+        if widths[0] <= LANES:
+            break
     tops[0] = True
     return tops
 
@@ -192,8 +194,8 @@ def _collapse(
     members: np.ndarray,
     sizes: np.ndarray,
     levels: np.ndarray,
-) -> int:
-    """Fill in the wide tree's arrays, and return its number of nodes."""
+) -> None:
+    """Fill in the wide tree's arrays."""
     node_of, extents = np.empty(len(parts), np.int32), np.empty((len(boxes), LANES), np.float32)
     pending, box = np.empty(LANES + 1, np.int64), np.empty(LANES, np.float32)
     nodes = leaves = 0
@@ -227,4 +229,3 @@ def _collapse(
         for lane in range(LANES):
             if children[node, lane] >= 0:
                 levels[children[node, lane]] = levels[node] + 1
-    return nodes
