@@ -63,7 +63,8 @@ def _naming(url: str, verb: str = "read", kind: type[DataError] = DataError) -> 
         raise
     except expected as error:
         missing = "no such file or folder" if isinstance(error, FileNotFoundError) else None
-        raise kind(f"cannot {verb} {url}: {missing or getattr(error, 'strerror', None) or error}") from error
+        cause = missing or getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise kind(f"cannot {verb} {url}: {cause}") from error
 
 
 def _call(url: str, method: str, *args: Any, **options: Any) -> Any:
@@ -98,8 +99,9 @@ def modified_below(url: str) -> dict[str, float]:
         if is_remote(url):
             fs, path = filesystem(url)
             for name, info in fs.find(path, detail=True).items():
-                when = info.get("LastModified") or fs.modified(name)
-                found[name.removeprefix(path).lstrip("/")] = when.timestamp()
+                if info["type"] == "file" and not name.endswith("/"):  # Some servers list empty folders.
+                    when = info.get("LastModified") or fs.modified(name)
+                    found[name.removeprefix(path).lstrip("/")] = when.timestamp()
             return found
         for folder, _, names in os.walk(url):
             for file in (Path(folder, name) for name in names):
@@ -195,10 +197,14 @@ def _uploading(url: str, replace: bool) -> Iterator[IO[bytes]]:
     with tempfile.NamedTemporaryFile() as file:
         yield file
         file.flush()
+        if fs.async_impl and not replace:
+            with suppress(OSError):  # Servers refuse in their own words, and some cannot check at all.
+                fs.put_file(file.name, path, mode="create")
+        if not replace and fs.exists(path):
+            return
         if fs.async_impl:
-            with suppress(FileExistsError):
-                fs.put_file(file.name, path, **({} if replace else {"mode": "create"}))
-        elif replace or not fs.exists(path):
+            fs.put_file(file.name, path)
+        else:
             folder = path.rpartition("/")[0]
             fs.makedirs(folder, exist_ok=True)
             fs.put_file(file.name, partial := f"{folder}/.{secrets.token_hex(8)}{PARTIAL}")

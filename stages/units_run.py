@@ -91,7 +91,7 @@ class StageRun:
         done |= {digest: [unit.shard.url, unit.fingerprint] for digest, unit in units.items()}
         waiting = {url: why for url, why in stored.waiting.items() if url not in self._shards and _is_there(url)}
         waiting |= {url: self._failed.get(url) for url in sorted(self._shards) if url not in self._digests}
-        if (ledger := Ledger(done, waiting)) != stored:
+        if (ledger := Ledger(dict(sorted(done.items())), waiting)) != stored:
             ledger.write(self._cache, self._stage.name)
         self._noted = time.monotonic()
 

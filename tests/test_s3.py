@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -78,6 +79,9 @@ def bucket(tmp_path, monkeypatch):
     finally:
         server.kill()
         server.wait()
+        for number in port, *others:
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-{number}.sock"):
+                leftover.unlink()
         s3fs.S3FileSystem.clear_instance_cache()
 
 
