@@ -11,11 +11,11 @@ from cache.errors import DataError
 from cache.records import Sample, Snippet, UnitResult
 from models.cameras import camera_from_array
 from models.candidates.pruning import snippet_box
-from models.candidates.sampling import propose_views
+from models.candidates.sampling import Candidates, propose_views
 from models.cloud import Cloud
 from models.errors import InputError
 from models.oracle.alignment import MisalignedError
-from models.oracle.oracle import Oracle
+from models.oracle.oracle import Oracle, Scores
 from models.parallel import thread_map, usable_cores
 from models.streams import random_stream
 from stages.label_inputs import History, find_target, observe
@@ -48,7 +48,7 @@ def label_shard(
         snippets = sorted(read_shard(shard, boxes=settings.target.object is not None), key=_in_time)
     for scene, group in groupby(snippets, key=lambda snippet: snippet.scene):
         with result.timed("read"):
-            starts = list(_with_history(scene, group, earlier) if settings.history else map(_Start, group))
+            starts = list(_starts(scene, group, earlier if settings.history else None))
         _label_scene(shard, starts, mesh_of(scene), settings, device, threads or usable_cores(), result)
     return result
 
@@ -57,7 +57,10 @@ def _in_time(snippet: Snippet) -> tuple[str, int, str]:
     return snippet.scene, int(snippet.frame_ids[-1]), snippet.key
 
 
-def _with_history(scene: str, snippets: Iterator[Snippet], earlier: Sequence[str]) -> Iterator[_Start]:
+def _starts(scene: str, snippets: Iterator[Snippet], earlier: Sequence[str] | None) -> Iterator[_Start]:
+    if earlier is None:
+        yield from map(_Start, snippets)
+        return
     history = History(snippet for url in earlier for snippet in read_shard(url) if snippet.scene == scene)
     for snippet in snippets:
         yield _Start(snippet, history.add(snippet), history.snippets)
@@ -113,16 +116,7 @@ def _label(start: _Start, oracle: Oracle, settings: LabelSettings, clock: UnitRe
             raise InputError(f"no candidate view survived pruning ({candidates.describe_removed()})")
     with clock.timed("oracle"):
         scores = reconstruction.score(views, camera)
-    sample |= {name: np.asarray(values, np.float32) for name, values in vars(scores).items()}
-    sample |= {
-        "valid_pixels": scores.valid_pixels.astype(np.int32),
-        "world_from_camera": views,
-        "candidate_index": candidates.draw,
-        "candidate_component": candidates.origin[candidates.draw, 0],
-        "draw_passed": candidates.passed,
-        "draw_origin": candidates.origin,
-        "pruned": candidates.removed.astype(np.int32),
-    }
+    sample |= label_arrays(candidates, scores)
     if region is not None:
         sample |= {"world_from_target": region.world_from_box, "target_size": region.size}
     if settings.store_depth:
@@ -131,3 +125,16 @@ def _label(start: _Start, oracle: Oracle, settings: LabelSettings, clock: UnitRe
         with clock.timed("depth"):
             sample["depth"] = oracle.index.render(views, camera)[0]
     return sample
+
+
+def label_arrays(candidates: Candidates, scores: Scores) -> Sample:
+    """The candidates and their scores as they are stored."""
+    return {name: np.asarray(values, np.float32) for name, values in vars(scores).items()} | {
+        "valid_pixels": scores.valid_pixels.astype(np.int32),
+        "world_from_camera": candidates.world_from_camera,
+        "candidate_index": candidates.draw,
+        "candidate_component": candidates.origin[candidates.draw, 0],
+        "draw_passed": candidates.passed,
+        "draw_origin": candidates.origin,
+        "pruned": candidates.removed.astype(np.int32),
+    }

@@ -90,3 +90,10 @@ def moved(case, rotation, shift):
     vertices, faces, points, poses = case
     motion = rigid(rotation, shift)
     return transform(motion, vertices), faces, transform(motion, points), motion @ poses
+
+
+def subdivided(vertices, faces):
+    a, b, c = vertices[faces.T]
+    ab, bc, ca = (a + b) / 2, (b + c) / 2, (c + a) / 2
+    corners = np.stack([a, ab, ca, ab, b, bc, ca, bc, c, ab, bc, ca], axis=1).reshape(-1, 3)
+    return corners, np.arange(len(corners)).reshape(-1, 3)

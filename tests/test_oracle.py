@@ -16,7 +16,7 @@ from models.poses import invert, look, transform
 from pipeline import Fisheye624, Oracle, Pinhole, Region
 from pipeline.cli import main
 from tests import plain_oracle as plain
-from tests.plain_oracle import CAMERA, clutter
+from tests.plain_oracle import CAMERA, clutter, subdivided
 from tests.shards import room_mesh
 
 FORMS = ["faces", "surface"]
@@ -28,13 +28,6 @@ FISHEYE = Fisheye624(
 def labels(case, form, **options):
     vertices, faces, points, poses = case
     return Oracle(vertices, faces, form, "cpu", **options).score(points, poses, CAMERA).rri
-
-
-def subdivided(vertices, faces):
-    a, b, c = vertices[faces.T]
-    ab, bc, ca = (a + b) / 2, (b + c) / 2, (c + a) / 2
-    corners = np.stack([a, ab, ca, ab, b, bc, ca, bc, c, ab, bc, ca], axis=1).reshape(-1, 3)
-    return corners, np.arange(len(corners)).reshape(-1, 3)
 
 
 def run_score(mesh, points, cameras, *flags):
