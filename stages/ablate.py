@@ -15,7 +15,7 @@ from models.binner import BinnerSettings
 from models.heads.registry import HeadSettings
 from models.metrics import RANKING_METRICS
 from models.splits import SplitSettings
-from stages.checkpoints import LAST, read_checkpoint
+from stages.checkpoints import resume_point
 from stages.evaluate import evaluate, split_keys
 from stages.feedback import SILENT, Feedback
 from stages.fit_binner import Location
@@ -58,8 +58,7 @@ def ablate(
             for seed in seeds:
                 run = out / folder / f"seed-{seed}"
                 feedback.say(f"{variant.name}, seed {seed}")
-                last = read_checkpoint(run / LAST) if (run / LAST).exists() else None
-                fit(data, run, settings.model_copy(update={"seed": seed}), last, feedback)
+                fit(data, run, settings.model_copy(update={"seed": seed}), resume_point(run), feedback)
                 summary = evaluate(cache_dir, run, judge_on, device=settings.device).summary
                 runs.append({"seed": seed, "run": str(run), **summary})
         rows.append({"name": variant.name, **_over_seeds(runs), "runs": runs})

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -74,7 +75,8 @@ class Checkpoint:
 
 
 def write_checkpoint(url: str, record: RunRecord, parts: dict[str, dict[str, Tensor]]) -> None:
-    tensors = {f"{part}.{name}": x.cpu().contiguous() for part, named in parts.items() for name, x in named.items()}
+    tensors = {f"{part}.{name}": x for part, named in parts.items() for name, x in named.items()}
+    tensors = {name: x.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, x in tensors.items()}
     document = record.model_dump(mode="json") | {"tensor_digest": _digest(tensors)}
     text = json.dumps(document | {"checksum": files.digest_json(document)})
     files.write_bytes(url, safetensors.torch.save(tensors, {"pipeline": text}))
@@ -95,6 +97,15 @@ def read_checkpoint(run: Location) -> Checkpoint:
     if record.tensor_digest != _digest(tensors):
         raise DataError(f"{url} is damaged (its weights do not match their checksum); {_REMEDY}")
     return Checkpoint(record, tensors)
+
+
+def resume_point(run: Path) -> Checkpoint | None:
+    """The last checkpoint, or None if the run has not finished an epoch."""
+    if (run / LAST).exists():
+        return read_checkpoint(run / LAST)
+    if (run / BEST).exists() and len(read_checkpoint(run).record.epochs) > 1:
+        raise DataError(f"{run / LAST} is gone, so the run cannot go on; train into another folder")
+    return None
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

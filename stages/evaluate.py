@@ -18,6 +18,7 @@ from models.heads.coral import PRIOR_FLOOR, class_probabilities, exceeds, rank_s
 from models.heads.losses import coral_loss
 from models.heads.registry import HeadSettings
 from models.metrics import ranking_metrics, spearman, summarise
+from models.parallel import spans
 from models.splits import SPLITS, SplitSettings
 from stages.checkpoints import RunRecord, read_checkpoint
 from stages.feedback import SILENT, Feedback
@@ -90,7 +91,7 @@ def evaluate(
 
     tally, scores, pooled = OrdinalTally(record.binner.priors), {}, []
     rows: dict[str, list[list[float]]] = {"head": [], "random": [], "pose_only": [], "most_empty": []}
-    groups = [keys[start : start + BATCH_SIZE] for start in range(0, len(keys), BATCH_SIZE)]
+    groups = [keys[span] for span in spans(len(keys), BATCH_SIZE)]
     with torch.no_grad(), feedback.progress("evaluate", len(keys)) as advance:
         for group, examples, batch in prefetched(load, groups, 2):
             logits = head(to_device(batch, target)).cpu()

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cache.records import Snippet
 from models.cameras import Camera
 from models.devices import pick_device
 from models.errors import InputError
@@ -45,6 +46,13 @@ class Scorer:
     def load(cls, run: Location, device: str = "cpu") -> Self:
         """From a run's folder, for its best checkpoint, or from one checkpoint's file."""
         return cls(read_checkpoint(run), device)
+
+    def observe(self, snippet: Snippet, checkpoint: str | None = None) -> Sample:
+        """The sample of one new snippet, without candidates. `checkpoint` is EVL's, if the head reads its output."""
+        from stages.observer import Observer
+
+        observer = Observer(self.record, checkpoint, self.device.type)
+        return observer.known(snippet) | observer.volumes([snippet])[0]
 
     def score(
         self, sample: Sample, world_from_camera: np.ndarray | None = None, camera: Camera | None = None

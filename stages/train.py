@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from models.devices import pick_device, torch_threads
 from models.errors import InputError
 from models.heads.registry import DEFAULT_HEAD, HeadSettings, settings_class
 from models.splits import SplitSettings
-from stages.checkpoints import BEST, LAST, Checkpoint, RunRecord, read_checkpoint, write_checkpoint
+from stages.checkpoints import BEST, LAST, Checkpoint, RunRecord, resume_point, write_checkpoint
 from stages.feedback import SILENT, Feedback
 from stages.fit_binner import BINNER_FILE, Location, provenance_changes, scene_changes, write_binner
 from stages.train_data import TrainingData, load_training_data
@@ -51,7 +52,7 @@ def train(
         raise InputError(
             f"{run} already holds a run: go on with --resume, replace it with --overwrite, or name another"
         )
-    last = read_checkpoint(run / LAST) if resume and (run / LAST).exists() else None
+    last = resume_point(run) if resume else None
     given = settings.model_dump(exclude_unset=True) if settings else {}
     if last:
         stored = last.record
@@ -95,9 +96,7 @@ def fit(
     )
     if last and (changes := _changes(last.record, record)):
         raise InputError(f"cannot resume {run}: {'; '.join(changes)}. Undo that, or train into another folder")
-    if not last and any((run / name).exists() for name in (BEST, LAST)):
-        for name in (LAST, BEST, HISTORY, TENSORBOARD):
-            files.remove(str(run / name))
+    _clear(run, resuming=last is not None)
     write_binner(str(run / BINNER_FILE), data.binner)
     feedback.say(
         f"Training {record.head} on {device} with {data.settings.summary()}: {len(data.train)} snippets of "
@@ -110,25 +109,39 @@ def fit(
             trainer.restore(last)
             feedback.say(f"Resuming after epoch {len(epochs)}.")
         with (
-            SummaryWriter(str(run / TENSORBOARD), purge_step=len(epochs) + 1) as board,
+            SummaryWriter(str(run / TENSORBOARD)) as board,
             feedback.progress("train", settings.epochs * trainer.steps_per_epoch) as advance,
         ):
             advance(len(epochs) * trainer.steps_per_epoch)
+            for epoch in epochs:
+                _log(board, epoch)
             while not is_finished(settings, epochs):
-                note = _note(epochs[-1]) if epochs else ""
-                epochs.append(trainer.run_epoch(epochs, lambda note=note: advance(1, note)))  # type: ignore[misc]
-                for name, value in epochs[-1].items():
-                    if value is not None and name != "epoch":
-                        board.add_scalar(name.replace("val_", "val/").replace("train_", "train/"), value, len(epochs))
-                board.flush()
+                epochs.append(trainer.run_epoch(epochs, partial(advance, 1, _note(epochs[-1]) if epochs else "")))
                 # The last checkpoint commits the epoch. Killed before it, a run redoes the epoch with the same result.
                 if best_epoch(settings, epochs) == len(epochs):
                     write_checkpoint(str(run / BEST), record, trainer.weights())
                 write_checkpoint(str(run / LAST), record, trainer.state())
                 _write_history(run, record)
+                _log(board, epochs[-1])
     history = _write_history(run, record)
     feedback.say(f"Best of {len(epochs)} epochs: {_note(epochs[history['best_epoch'] - 1])}")
     return history
+
+
+def _clear(run: Path, resuming: bool) -> None:
+    """Remove what a killed run left, and the run itself unless it goes on. The log is always rebuilt."""
+    if any((run / name).exists() for name in (BEST, LAST)):
+        for name in (TENSORBOARD,) if resuming else (TENSORBOARD, HISTORY, LAST, BEST):
+            files.remove(str(run / name))
+    for leftover in run.glob(f".{'[0-9a-f]' * 16}{files.PARTIAL}"):
+        leftover.unlink(missing_ok=True)
+
+
+def _log(board: SummaryWriter, epoch: dict[str, Any]) -> None:
+    for name, value in epoch.items():
+        if value is not None and name != "epoch":
+            board.add_scalar(name.replace("val_", "val/").replace("train_", "train/"), value, epoch["epoch"])
+    board.flush()
 
 
 def _changes(old: RunRecord, new: RunRecord) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import sys
 import tempfile
 import threading
 from collections import deque
@@ -55,6 +56,7 @@ class Examples:
 
     def __init__(self, make: Callable[[int], Arrays], count: int, memory: float, spill_dir: Path) -> None:
         self._make, self._count, self._room, self._spill_dir = make, count, memory, spill_dir
+        self._made = np.zeros(count, bool)
         self._kept: dict[int, Arrays] = {}
         self._spilled: dict[int, tuple[int, int]] = {}
         self._file: IO[bytes] | None = None
@@ -78,9 +80,10 @@ class Examples:
         return example
 
     def _keep(self, index: int, example: Arrays) -> None:
+        self._made[index] = True
         for name, array in example.items():
             self._largest[name] = tuple(map(max, array.shape, self._largest.get(name, array.shape)))
-        size = sum(array.nbytes for array in example.values())
+        size = sum(map(sys.getsizeof, example.values()))
         if size <= self._room:
             self._kept[index], self._room = example, self._room - size
         elif shutil.disk_usage(self._spill_dir).free > size + DISK_RESERVE:
@@ -105,7 +108,7 @@ class Examples:
 
     def move_to(self, head: Head, device: torch.device, room: float) -> None:
         """Once every example has been made, keep them all on the device, if they stack and fit in `room` bytes."""
-        if self._resident or type(head).collate is not Head.collate:
+        if self._resident or not self._made.all() or type(head).collate is not Head.collate:
             return
         first = pad_and_stack([self[0]])
         if self._count * sum(math.prod(self._largest[name]) * x.itemsize for name, x in first.items()) > room:

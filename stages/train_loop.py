@@ -1,8 +1,10 @@
 """One epoch of training and validation. All randomness follows from the seed and the epoch's number."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import asdict
+from itertools import islice
 from time import perf_counter
 from typing import Any
 
@@ -19,6 +21,7 @@ from models.heads.pose_baseline import PoseBaseline, fit_pose_baseline
 from models.heads.projection import subsample
 from models.heads.registry import build_head
 from models.metrics import mean_metrics, ranking_metrics
+from models.parallel import spans
 from models.streams import random_stream
 from stages.checkpoints import Checkpoint
 from stages.train_data import TrainingData
@@ -27,10 +30,6 @@ from stages.train_schedule import Epochs, learning_rate
 from stages.train_settings import TrainSettings
 
 BASELINE_SNIPPETS = 2000
-
-
-def in_groups(indices: np.ndarray, size: int) -> Sequence[np.ndarray]:
-    return np.split(indices, range(size, len(indices), size))
 
 
 class Trainer:
@@ -58,25 +57,25 @@ class Trainer:
         """Train and validate, and return the epoch's entry of the history."""
         settings, epoch = self.settings, len(earlier)
         start, self._waiting = perf_counter(), 0.0
-        if earlier and self.device.type == "cuda":
-            self.data.examples.move_to(self.head, self.device, DEVICE_SHARE * torch.cuda.mem_get_info(self.device)[0])
+        if self.device.type == "cuda":
+            self.data.examples.move_to(self.head, self.device, DEVICE_SHARE * torch.cuda.mem_get_info()[0])
             self._waiting = perf_counter() - start
         self._seed(epoch)
         self.head.train()
         order = random_stream(settings.seed, "order", epoch).permutation(self.data.train)
         losses, rate = torch.zeros(2, device=self.device), 0.0
-        for step, batch in enumerate(self._batches(order)):
-            rate = learning_rate(settings, (epoch + step / self.steps_per_epoch) / settings.epochs, earlier)
-            losses += self._step(batch, epoch, rate)
-            advance()
-        objective, plain = (losses / self.steps_per_epoch).tolist()
-        if not math.isfinite(objective):
-            raise InputError(f"the loss is not finite in epoch {epoch + 1}; lower train.learning_rate")
-        entry = {"epoch": epoch + 1, "train_loss": plain, "objective": objective, "learning_rate": rate}
-        entry |= {"snippets": len(order), "train_seconds": perf_counter() - start}
-        if len(self.data.val):
-            entry |= self._validate()
-        return entry | {"seconds": perf_counter() - start, "waiting_seconds": self._waiting}
+        with closing(self._batches(order, self.data.val)) as batches:  # one stream, so validation is prefetched too
+            for step, batch in enumerate(islice(batches, self.steps_per_epoch)):
+                rate = learning_rate(settings, (epoch + step / self.steps_per_epoch) / settings.epochs, earlier)
+                losses += self._step(batch, epoch, rate)
+                advance()
+            objective, plain = (losses / self.steps_per_epoch).tolist()
+            if not math.isfinite(objective):
+                raise InputError(f"the loss is not finite in epoch {epoch + 1}; lower train.learning_rate")
+            entry = {"epoch": epoch + 1, "train_loss": plain, "objective": objective, "learning_rate": rate}
+            entry |= {"snippets": len(order), "train_seconds": perf_counter() - start}
+            scores = self._validate(batches) if len(self.data.val) else {}
+        return entry | scores | {"seconds": perf_counter() - start, "waiting_seconds": self._waiting}
 
     def _step(self, batch: Batch, epoch: int, rate: float) -> Tensor:
         if self.settings.augment:
@@ -89,11 +88,11 @@ class Trainer:
         return torch.stack([loss.detach(), plain])
 
     @torch.no_grad()
-    def _validate(self) -> dict[str, float | None]:
+    def _validate(self, batches: Iterator[Batch]) -> dict[str, float | None]:
         """In float32, as the head will be used."""
         self.head.eval()
         rows, total, count = [], 0.0, 0
-        for batch in self._batches(self.data.val):
+        for batch in batches:
             logits = self.head(batch)
             losses = coral_loss(logits, exceeds(batch["label"], logits.shape[-1]))
             scores, rri, losses, mask = (
@@ -107,8 +106,9 @@ class Trainer:
         metrics = {"loss": float(total / count)} | mean_metrics(np.array(rows))
         return {f"val_{name}": value for name, value in metrics.items()}
 
-    def _batches(self, indices: np.ndarray) -> Iterator[Batch]:
-        groups, asked = in_groups(indices, self.settings.batch_size), perf_counter()
+    def _batches(self, *passes: np.ndarray) -> Generator[Batch, None, None]:
+        groups = [indices[span] for indices in passes for span in spans(len(indices), self.settings.batch_size)]
+        asked = perf_counter()
         for batch in self.data.examples.batches(self.head, groups, self.device, self.workers):
             self._waiting += perf_counter() - asked
             yield batch

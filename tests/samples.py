@@ -69,7 +69,9 @@ def shapes_of(sample):
     return {name: array.shape for name, array in sample.items()}
 
 
-def write_cache(path, scenes=range(6), snippets=4, settings=None, change=lambda sample: sample, **sample_options):
+def write_cache(
+    path, scenes=range(6), snippets=4, settings=None, evl=None, change=lambda sample: sample, **sample_options
+):
     """A cache of numbered scenes (1 validates, 2 tests), whose snippets differ in their numbers of candidates."""
     for scene in scenes:
         labels, volumes = UnitResult(), UnitResult()
@@ -80,5 +82,5 @@ def write_cache(path, scenes=range(6), snippets=4, settings=None, change=lambda 
             volumes.add(key, str(scene), sample)
         write_samples(path, labels, settings=settings, name=str(scene))
         if sample:
-            write_samples(path, volumes, stage="evl", name=str(scene))
+            write_samples(path, volumes, stage="evl", settings=evl, name=str(scene))
     return path

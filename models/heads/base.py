@@ -1,16 +1,15 @@
 """What every head offers: features without weights, batches of them, and CORAL logits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from models.heads.arrays import Arrays, Sample
 from models.heads.coral import CoralLayer
 
-Arrays = dict[str, np.ndarray]
-Sample = Mapping[str, np.ndarray]
 Batch = dict[str, Any]
 """Tensors, or objects with a tensor's `to`. `mask` (B, N) is true for the real candidates."""
 

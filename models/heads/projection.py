@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from models.cameras import Fisheye624, camera_from_array, fisheye_pixel
-from models.heads.base import Arrays, Sample
+from models.heads.arrays import Arrays, Sample
 from models.poses import invert, transform
 
 OBS_COUNT_SCALE = math.log1p(40)

@@ -16,7 +16,7 @@ from numba import njit
 
 from models.cameras import Fisheye624, camera_from_array
 from models.errors import InputError
-from models.heads.base import Arrays, Sample
+from models.heads.arrays import Arrays, Sample
 from models.heads.vin_settings import NETWORK_CHANNELS, VinSettings
 from models.poses import invert, transform
 

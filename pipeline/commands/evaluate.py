@@ -2,12 +2,13 @@ from typing import Any
 
 import click
 
+from models.metrics import TOP_K
 from pipeline.config import Config, config_option
 from pipeline.options import cache_option, device_option, echo_json, example, json_option
+from pipeline.tables import aligned
 from pipeline.training_options import TERMINAL, run_option
 
-COLUMNS = {"spearman": "Spearman", "regret": "regret", "top1_recall": "top 1", "top3_recall": "top 3"}
-COLUMNS |= {"top5_recall": "top 5"}
+COLUMNS = {"spearman": "Spearman", "regret": "regret"} | {f"top{k}_recall": f"top {k}" for k in TOP_K}
 
 
 @click.command(epilog=example("pipeline evaluate --cache cache --run runs/first --split test"))
@@ -36,13 +37,12 @@ def format_summary(summary: dict[str, Any]) -> str:
     rows = [["", *COLUMNS.values()]]
     for name, metrics in {summary["head"]: summary, **summary["baselines"]}.items():
         rows.append([name.replace("_", " "), *(_cell(metrics, column) for column in COLUMNS)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     met = {kind: len(summary[f"{kind}_scenes"]) for kind in ("training", "validation")}
     familiarity = ", ".join(f"{count} used for {kind}" for kind, count in met.items() if count) or "unseen"
     return "\n".join(
         [
             f"Split {summary['split']}: {summary['snippets']} snippets of {summary['scenes']} scenes ({familiarity})",
-            *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
+            aligned(rows),
             "In brackets: 95% intervals over scenes." if summary["scenes"] > 1 else "One scene gives no intervals.",
             f"Pooled Spearman {_number(summary['pooled_spearman'])}, top-3 class accuracy "
             f"{summary['top3_accuracy']:.3f}, CORAL loss {summary['loss']:.3f} (ratio {summary['loss_ratio']:.3f}; "

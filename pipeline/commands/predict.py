@@ -1,0 +1,89 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cache.errors import DataError
+from pipeline.config import Config, config_option
+from pipeline.options import device_option, echo_json, example, fail_for, json_option, shards_option
+from pipeline.progress import track
+from pipeline.training_options import run_option
+
+if TYPE_CHECKING:
+    from stages.predict import Ranking
+
+
+@click.command(epilog=example("pipeline predict --run runs/first --shards new/shards-0000.tar --top 3"))
+@run_option
+@shards_option
+@click.option("--snippet", "keys", multiple=True, metavar="KEY", help="Only this snippet; may be repeated.")
+@click.option(
+    "--cameras", metavar="FILE", help="The candidates, as transforms.json.  [default: drawn as they were in training]"
+)
+@click.option("--checkpoint", metavar="FILE", help="EVL's weights, if the head reads occ_pr, cent_pr or neck_feat.")
+@click.option("--top", type=click.IntRange(1), metavar="K", help="List only the best K views.  [default: 5; JSON: all]")
+@device_option
+@json_option
+@config_option("predict")
+def command(
+    run: str,
+    shards: str,
+    keys: tuple[str, ...],
+    cameras: str | None,
+    checkpoint: str | None,
+    top: int | None,
+    device: str,
+    as_json: bool,
+    config: Config,
+) -> None:
+    """Rank candidate views for each snippet, best first. No mesh and no cache is needed.
+
+    Drawn candidates keep clear of the snippet's points, but may lie behind a wall that has none.
+    """
+    from cache.atek import find_shards
+    from cache.transforms import read_transforms
+    from stages.observer import Observer
+    from stages.predict import rank_shard
+    from stages.scorer import Scorer
+
+    urls, views = find_shards(shards), read_transforms(cameras) if cameras else None
+    scorer = Scorer.load(run, device)
+    observer = Observer(scorer.record, checkpoint, device)
+    results, problems = [], []
+    for url in track(urls, "predict"):
+        try:
+            for outcome in rank_shard(url, scorer, observer, views, keys):
+                if isinstance(outcome, DataError):
+                    problems.append(str(outcome))
+                else:
+                    results.append(_described(outcome, top or (None if as_json else 5)))
+        except DataError as error:
+            problems.append(str(error))
+    if as_json:
+        echo_json({"snippets": results})
+    else:
+        for result in results:
+            click.echo(_table(result))
+    absent = sorted(set(keys) - {result["key"] for result in results})
+    fail_for(problems or [f"{shards} has no snippet {key}" for key in absent])
+
+
+def _described(ranking: "Ranking", top: int | None) -> dict[str, Any]:
+    prediction = ranking.prediction
+    views = [
+        {
+            "index": index,
+            "score": prediction.scores[index],
+            "expected_rri": prediction.expected_rri[index],
+            "world_from_camera": ranking.views.world_from_camera[index].tolist(),
+        }
+        for index in prediction.order[:top].tolist()
+    ]
+    return {"key": ranking.key, "best": views[0]["index"], "views": views}
+
+
+def _table(result: dict[str, Any]) -> str:
+    lines = [result["key"], f"{'view':>6} {'score':>7} {'exp. RRI':>9}  {'position':<24} looking along"]
+    for view in result["views"]:
+        forward, position = (" ".join(f"{row[axis]:7.2f}" for row in view["world_from_camera"][:3]) for axis in (2, 3))
+        lines.append(f"{view['index']:>6} {view['score']:7.3f} {view['expected_rri']:9.4f} {position} {forward}")
+    return "\n".join(lines)

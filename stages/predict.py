@@ -1,0 +1,88 @@
+"""Ranking candidate views for snippets whose scene has no mesh."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from cache.atek import read_shard
+from cache.errors import DataError
+from cache.records import Sample, Snippet
+from cache.transforms import Views
+from models.cameras import camera_from_array
+from models.candidates.pruning import snippet_box
+from models.candidates.sampling import propose_views
+from models.errors import InputError
+from models.oracle.index import MeshIndex
+from models.streams import random_stream
+from stages.label_inputs import find_target
+from stages.label_settings import LabelSettings
+from stages.observer import Observer
+from stages.scorer import Prediction, Scorer
+
+
+@dataclass(frozen=True)
+class Ranking:
+    key: str
+    views: Views
+    prediction: Prediction
+
+
+def rank_shard(
+    shard: str, scorer: Scorer, observer: Observer, views: Views | None = None, keys: Sequence[str] = ()
+) -> Iterator[Ranking | DataError]:
+    """Each snippet's ranking of `views`, or of views drawn as in training; or why it has none. `keys` selects some."""
+    boxes = views is None and observer.labels.target.object is not None
+    accepted = []
+    for snippet in read_shard(shard, images=observer.network is not None, boxes=boxes):
+        wanted = not keys or snippet.key in keys
+        try:
+            sample = observer.known(snippet) if wanted or observer.labels.history else {}
+            if wanted:
+                accepted.append((snippet, sample, views or _proposed(snippet, sample, observer.labels)))
+        except InputError as error:
+            if wanted:
+                yield DataError(f"{shard}: snippet {snippet.key}: {error}")
+    volumes = observer.volumes([snippet for snippet, _, _ in accepted])
+    for (snippet, sample, candidates), volume in zip(accepted, volumes, strict=True):
+        yield Ranking(snippet.key, candidates, _predict(scorer, sample | volume, candidates))
+
+
+def _predict(scorer: Scorer, sample: Sample, views: Views) -> Prediction:
+    cameras = [camera_from_array(values) for values in views.cameras]
+    scores, expected = np.empty((2, len(cameras)))
+    for camera in set(cameras):
+        chosen = np.array([other == camera for other in cameras])
+        part = scorer.predict(sample, views.world_from_camera[chosen], camera)
+        scores[chosen], expected[chosen] = part.scores, part.expected_rri
+    return Prediction(scores, expected)
+
+
+class _KnownPoints:
+    """Stands in for the mesh in pruning: views and their paths keep clear of the points seen so far."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        self._tree = KDTree(points)
+
+    def distance(self, points: np.ndarray, limit: float = np.inf) -> np.ndarray:
+        return self._tree.query(points, distance_upper_bound=limit)[0]
+
+    def cast(self, origin: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.full(len(directions), np.inf), np.full(len(directions), -1)
+
+
+def _proposed(snippet: Snippet, sample: Sample, settings: LabelSettings) -> Views:
+    reference = sample["world_from_reference"]
+    candidates = propose_views(
+        settings.candidates,
+        reference,
+        random_stream(settings.seed, snippet.scene, snippet.key),
+        index=cast(MeshIndex, _KnownPoints(sample["points"])),
+        box=snippet_box(sample["points"], snippet.bounds),
+        target=find_target(snippet, settings.target, reference[:3, 3])[0],
+    )
+    if not len(poses := candidates.world_from_camera):
+        raise InputError(f"no candidate view survived pruning ({candidates.describe_removed()})")
+    return Views(poses, [sample["camera"]] * len(poses))

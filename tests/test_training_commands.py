@@ -1,0 +1,167 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from cache.atek import read_shard
+from cache.reader import open_cache
+from cache.transforms import write_transforms
+from models.errors import InputError
+from models.heads.vin_settings import VinV2Settings
+from pipeline import Pinhole, Scorer
+from pipeline.cli import main
+from stages.train import train
+from stages.train_settings import TrainSettings
+from tests.samples import make_sample, write_cache
+from tests.shards import write_scene
+
+
+def call(*arguments, fails=False):
+    result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert bool(result.exit_code) == fails, result.output
+    return result
+
+
+def answer(*arguments):
+    return json.loads(call(*arguments, "--json").stdout)
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return write_cache(tmp_path_factory.mktemp("cache"), range(9), 3)
+
+
+@pytest.fixture(scope="module")
+def run(cache, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    assert "5 training scenes" in call("fit-binner", "--cache", cache).stdout
+    assert (cache / "binner.png").read_bytes().startswith(b"\x89PNG")
+    result = call("train-from-cache", "--cache", cache, "--head", "vin-v2", "--out", folder, "--epochs", 2)
+    assert "field channels occ_input, counts_norm, free_input" in result.stderr
+    return folder
+
+
+def test_evaluate_reports_what_its_scores_imply(cache, run):
+    summary = answer("evaluate", "--cache", cache, "--run", run)
+    samples, scorer = open_cache(cache), Scorer.load(run)
+    tested = [samples[key] for key in samples if samples.scene(key) in "28"]
+    assert (summary["split"], summary["snippets"], summary["unseen"]) == ("test", 6, True)
+    assert summary["regret"] == pytest.approx(
+        np.mean([x["rri"].max() - x["rri"][scorer.score(x).argmax()] for x in tested])
+    )
+    random = summary["baselines"]["random"]
+    assert random["regret"] == pytest.approx(np.mean([x["rri"].max() - x["rri"].mean() for x in tested]))
+    assert random["intervals"]["regret"][0] < random["regret"] < random["intervals"]["regret"][1]
+    assert summary["baselines"]["most_empty"]["spearman"] > 0.5  # these labels reward looking away from the points
+    assert sum(summary["label_histogram"]) == sum(len(x["rri"]) for x in tested)
+    assert summary["loss_ratio"] == pytest.approx(summary["loss"] / 9.704, rel=1e-4)
+    assert answer("evaluate", "--cache", cache, "--run", run, "--split", "train")["prior_loss"] == pytest.approx(
+        7.437, abs=0.01
+    )
+
+
+def test_evaluate_names_the_scenes_that_the_head_has_met(cache, run, tmp_path):
+    result = call("evaluate", "--cache", cache, "--run", run, "--split", "all")
+    assert "trained on 0, 3, 4, 5, 6" in result.stderr
+    assert "(5 used for training, 2 used for validation)" in result.stdout
+    other = write_cache(tmp_path, [100], settings={"seed": 3})
+    summary = answer("evaluate", "--cache", other, "--run", run, "--split", "all")
+    assert summary["unseen"]
+    assert summary["label_changes"] == ["label.seed was null and is now 3"]
+    assert "no test scene" in call("evaluate", "--cache", other, "--run", run, fails=True).stderr
+
+
+def test_flags_override_the_file_and_mistakes_are_named(cache, run, tmp_path):
+    config = tmp_path / "c.toml"
+    config.write_text('[head]\nname = "vin-v1"\nhidden = 8\n[train]\nepochs = 9\nloss = "focal"\n[binner]\nclasses = 4')
+    flags = "train-from-cache", "--cache", cache, "--out", tmp_path, "--config", config
+    call(*flags, "--epochs", 1)
+    record = Scorer.load(tmp_path).record
+    assert (record.head, record.head_settings["hidden"], record.binner.num_classes) == ("vin-v1", 8, 4)
+    assert (record.train.epochs, record.train.loss) == (1, "focal")
+    config.write_text("[head]\ntrajectroy = true")
+    assert "did you mean 'trajectory'" in call(*flags, "--head", "vin-v2", fails=True).stderr
+
+
+def test_one_scene_is_refused_and_the_way_out_works(tmp_path):
+    cache = write_cache(tmp_path / "cache", [7])
+    assert "--no-holdout" in call("fit-binner", "--cache", cache, fails=True).stderr
+    assert answer("fit-binner", "--cache", cache, "--no-holdout")["provenance"]["scenes"].keys() == {"7"}
+    call("train-from-cache", "--cache", cache, "--head", "vin-v2", "--out", tmp_path / "run", "--epochs", 1)
+
+
+def test_an_export_trains_to_the_same_weights(cache, run, tmp_path):
+    call("export", "--cache", cache, "--out", tmp_path / "export")
+    flags = "--head", "vin-v2", "--epochs", 2, "--workers", 3
+    call("train-from-cache", "--cache", tmp_path / "export", "--out", tmp_path / "run", *flags)
+    assert Scorer.load(tmp_path / "run").record.tensor_digest == Scorer.load(run).record.tensor_digest
+
+
+def test_ablate_runs_the_grid_once(cache, run, tmp_path):
+    (config := tmp_path / "c.toml").write_text("[ablate]\nseeds = [0, 1]\n[ablate.grid]\nhead.hidden = [8]")
+    flags = "ablate", "--cache", cache, "--out", tmp_path, "--config", config, "--epochs", 1
+    assert "did you mean 'loss'" in call(*flags, "--grid", "train.los=coral", fails=True).stderr
+    results = answer(*flags, "--grid", "head.name=vin-v1,vin-v2")
+    names = ["head.hidden=8 head.name=vin-v1", "head.hidden=8 head.name=vin-v2"]
+    assert [variant["name"] for variant in results["variants"]] == names
+    for variant in results["variants"]:
+        first, second = (entry["spearman"] for entry in variant["runs"])
+        assert first != second
+        assert variant["spearman"] == pytest.approx((first + second) / 2)
+    stamps = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("last.safetensors")}
+    table = call(*flags, "--grid", "head.name=vin-v1,vin-v2").stdout
+    assert table == (tmp_path / "table.md").read_text(encoding="utf-8")
+    assert all(name in table for name in [*names, "random", "pose_only", "most_empty"])
+    assert len(stamps) == 4
+    assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
+    assert (tmp_path / "plot.png").exists()
+
+
+def test_scorer_takes_any_poses_and_camera_and_refuses_nonsense(run):
+    scorer, sample = Scorer.load(run), make_sample(candidates=300)
+    poses = sample.pop("world_from_camera")
+    prediction = scorer.predict(sample, poses)
+    np.testing.assert_allclose(scorer.score(sample, poses[250:]), prediction.scores[250:], atol=1e-6)
+    assert (np.diff(prediction.expected_rri[prediction.order]) < 1e-6).all()
+    assert not np.allclose(scorer.score(sample, poses, Pinhole(40, 30, 90, 90, 20, 15)), prediction.scores)
+    assert scorer.score(sample, poses[:0]).shape == (0,)
+    with pytest.raises(InputError, match="reads world_from_camera"):
+        scorer.score(sample)
+    with pytest.raises(InputError, match=r"\(N, 4, 4\)"):
+        scorer.score(sample, poses[0])
+
+
+@pytest.mark.parametrize("history", [False, True])
+def test_predict_needs_no_mesh_and_gives_the_scores_of_the_cached_sample(tmp_path, history):
+    shards, cache, run = tmp_path / "shards", tmp_path / "cache", tmp_path / "run"
+    (shard,) = write_scene(shards)
+    call("label", "--shards", shards, "--cache", cache, "--candidates", 10, *["--history"] * history)
+    call("cache-evl", "--shards", shards, "--cache", cache, "--evidence-only")
+    call("train-from-cache", "--cache", cache, "--head", "vin-v2", "--out", run, "--epochs", 1, "--no-holdout")
+    next(shards.rglob("*.ply")).unlink()
+    key, sample = list(open_cache(cache).items())[-1]
+    scorer, cameras = Scorer.load(run), tmp_path / "transforms.json"
+    expected = scorer.score(sample)
+    write_transforms(cameras, sample["world_from_camera"], sample["camera"])
+
+    flags = "predict", "--run", run, "--shards", shards
+    (result,) = answer(*flags, "--cameras", cameras, "--snippet", key)["snippets"]
+    assert [view["score"] for view in result["views"]] == pytest.approx(np.sort(expected)[::-1])
+    assert result["best"] == expected.argmax()
+    drawn = answer(*flags)["snippets"]
+    assert [len(result["views"]) for result in drawn] == [10, 10]
+    assert len(call(*flags, "--top", 2).stdout.splitlines()) == 2 * 4
+    assert "no snippet other" in call(*flags, "--snippet", "other", fails=True).stderr
+    if not history:
+        observed = scorer.observe(list(read_shard(str(shard)))[-1])
+        np.testing.assert_allclose(scorer.score(observed, sample["world_from_camera"]), expected)
+
+
+def test_a_head_that_reads_the_network_needs_that_network(tmp_path):
+    cache = write_cache(tmp_path / "cache", [0, 1], network=True, evl={"checkpoint_sha256": "a"})
+    other = write_cache(tmp_path / "other", [2], network=True, evl={"checkpoint_sha256": "b"})
+    train(cache, tmp_path, VinV2Settings(), TrainSettings(epochs=1))
+    assert "another network" in call("evaluate", "--cache", other, "--run", tmp_path, fails=True).stderr
+    (shard,) = write_scene(tmp_path / "shards", mesh=False)
+    assert "--checkpoint" in call("predict", "--run", tmp_path, "--shards", shard, fails=True).stderr
