@@ -88,14 +88,13 @@ def evl_samples(
     snippets: Iterable[Snippet], settings: EvlSettings, *, device: str = "auto", threads: int | None = None
 ) -> list[Sample]:
     """What the stage stores for each snippet. The network needs snippets that were read with their images."""
-    threads = threads or usable_cores()
     if settings.checkpoint is not None:
         from stages.cache_evl_network import network_samples
 
         return network_samples(snippets, settings, device, threads)
     if not settings.evidence_only:
         raise InputError(NO_WEIGHTS)
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads or usable_cores()) as pool:
         return list(pool.map(lambda snippet: snippet_evidence(snippet).arrays(), snippets))
 
 

@@ -50,11 +50,13 @@ def check_weights(settings: EvlSettings) -> int:
     return _read(str(settings.checkpoint))[1]
 
 
-def network_samples(snippets: Iterable[Snippet], settings: EvlSettings, device: str, threads: int) -> list[Sample]:
+def network_samples(
+    snippets: Iterable[Snippet], settings: EvlSettings, device: str, threads: int | None
+) -> list[Sample]:
     """The evidence and the chosen fields of each snippet, rounded for storage."""
     stored = {"occ_pr", "cent_pr", *settings.fields}
     try:
-        with torch_threads(threads), ThreadPoolExecutor(threads) as pool:
+        with torch_threads(threads) as count, ThreadPoolExecutor(count) as pool:
             with _turn:
                 model, side = _load(settings, files.stat(str(settings.checkpoint)), pick_device(device))
             if isinstance(model, official.OfficialEvl):

@@ -76,6 +76,14 @@ def test_evidence_is_the_same_upright_and_far_from_the_origin():
     assert all((getattr(near, name) != getattr(far, name)).sum() <= 2 for name in VOLUMES)
 
 
+def test_another_anchor_moves_the_grid():
+    snippet = make_snippet()
+    near, poses = snippet_evidence(snippet), snippet.world_from_sensor
+    raised = rigid(np.eye(3), [0, 0, 0.5]) @ poses[-1]
+    moved = gather_evidence(poses, snippet_camera(snippet), snippet.points, snippet.point_lengths, anchor=raised)
+    np.testing.assert_array_equal(moved.occ_input[:-6], near.occ_input[6:])
+
+
 def test_rows_beyond_a_frames_limit_are_ignored(monkeypatch):
     snippet = make_snippet(frames=1)
     first = snippet_evidence(replace(snippet, points=snippet.points[:20], point_lengths=np.array([20])))

@@ -141,7 +141,7 @@ def test_each_frame_is_encoded_once_and_reuse_changes_nothing(coarse, monkeypatc
     encode, encoded = Network.encode, []
     monkeypatch.setattr(Network, "encode", lambda self, images: encoded.extend(images) or encode(self, images))
     monkeypatch.setitem(cache_evl_network._SNIPPETS_PER_BATCH, "cpu", batch)
-    together = evl_samples(snippets, coarse, device="cpu", threads=2)
+    together = evl_samples(snippets, coarse, device="cpu")
 
     assert len(encoded) == 4 + 2 + 2 + 4  # The other scene has the same frame numbers, but other pictures.
     assert set(together[0]) == {
@@ -157,6 +157,11 @@ def test_each_frame_is_encoded_once_and_reuse_changes_nothing(coarse, monkeypatc
         for name, array in expected.items():
             np.testing.assert_allclose(reused[name], array, rtol=2**-12)
     assert np.abs(together[2]["occ_pr"] - together[3]["occ_pr"]).mean() > 0.01
+
+
+def test_threads_do_not_change_the_volumes(coarse):
+    one, two = (evl_samples([make_snippet(frames=1, side=70)], coarse, device="cpu", threads=n)[0] for n in (1, 2))
+    np.testing.assert_array_equal(one["occ_pr"], two["occ_pr"])
 
 
 def test_bad_frames_fail_their_shard_by_name(coarse, tmp_path):

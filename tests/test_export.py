@@ -49,7 +49,7 @@ def out(tmp_path):
 def pipeline(*arguments, status=0):
     result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
     assert result.exit_code == status, result.output
-    return result.output
+    return result.output if status else result.stdout
 
 
 def export(cache, out, *options, status=0):
@@ -104,7 +104,7 @@ def test_an_export_opens_like_its_cache(cache, out):
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_training_on_an_export_equals_training_on_the_store(cache, out, tmp_path, monkeypatch, workers):
-    """Nothing stays in memory, so that every epoch streams."""
+    """No features stay in memory."""
     pipeline("fit-binner", "--cache", cache, "--val-scenes", "5,6")
     export(cache, out)
     assert {path.name[0] for path in out.glob("val/*.tar")} == {"5", "6"}

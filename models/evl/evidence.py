@@ -67,9 +67,13 @@ def gather_evidence(
     points: np.ndarray,
     point_lengths: np.ndarray,
     side: int = DESKTOP_SIDE,
+    anchor: np.ndarray | None = None,
 ) -> Evidence:
-    """EVL's evidence for T frames: poses (T, 4, 4), and world points (M, 3) frame after frame, NaN rows allowed."""
-    evidence = Evidence.empty(world_from_sensor[-1], side)
+    """EVL's evidence for T frames: poses (T, 4, 4), and world points (M, 3) frame after frame, NaN rows allowed.
+
+    The grid stands at the camera pose `anchor`, by default the last frame's.
+    """
+    evidence = Evidence.empty(world_from_sensor[-1] if anchor is None else anchor, side)
     frames = [rows[:MAX_FRAME_POINTS] for rows in np.split(points, np.cumsum(point_lengths)[:-1])]
     evidence._add(world_from_sensor, feature_camera(camera), frames)
     return evidence

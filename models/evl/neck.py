@@ -64,7 +64,7 @@ class _Merge:
     def __init__(self, weights: Weights, level: int) -> None:
         weights = weights.under(f"fpn{level}.")
         self.lateral = Linear(*weights.layer("cnn_lat"), weights.dtype)
-        self.conv = conv(*weights.layer("cnn_up", *weights.batch_norm("norm")), weights.dtype, large=level < 3)
+        self.conv = conv(*weights.layer("cnn_up", *weights.batch_norm("norm")), weights.dtype, large=True)
 
     def __call__(self, coarse: Tensor, fine: Tensor) -> Tensor:
         # Trilinear interpolation in two steps, which on a CPU takes a tenth of the time.

@@ -28,19 +28,21 @@ class Vit:
         trained = positions[:, 1:].unflatten(1, (37, 37)).movedim(-1, 1).cpu().contiguous()
 
         @cache
-        def resized(side: int) -> Tensor:
+        def positions_at(side: int) -> Tensor:
             grid = F.interpolate(trained, (side, side), mode="bicubic", antialias=True)
             return grid.flatten(2).mT.contiguous().to(weights.device)
 
-        self.positions = resized
+        self.positions_at = positions_at
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         """Stored uint8 images (B, S, S, 3), on their side, to four token maps (B, n, n, 768), also on their side."""
         count, side = len(images), -(-images.shape[1] // PATCH)
-        upright = images.rot90(-1, (1, 2)).movedim(-1, 1).float() / 255
-        pixels = (F.interpolate(upright, (side * PATCH,) * 2, mode="bilinear") - self.mean) / self.std
+        upright = images.rot90(-1, (1, 2)).movedim(-1, 1).flatten(0, 1).float() / 255
+        # As single channels, since torch rounds three in a way that depends on the number of threads.
+        resized = F.interpolate(upright[:, None], (side * PATCH,) * 2, mode="bilinear")[:, 0].unflatten(0, (count, 3))
+        pixels = (resized - self.mean) / self.std
         patches = pixels.reshape(count, 3, side, PATCH, side, PATCH).permute(0, 2, 4, 1, 3, 5)
-        tokens = self.embed(patches.reshape(count, side * side, -1)) + self.positions(side)
+        tokens = self.embed(patches.reshape(count, side * side, -1)) + self.positions_at(side)
         x, taps = torch.cat([self.prefix.expand(count, -1, -1), tokens], dim=1), []
         for depth, block in enumerate(self.blocks, start=1):
             block.update(x)
