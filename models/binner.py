@@ -18,9 +18,9 @@ HISTOGRAM_BARS = 100
 class BinnerSettings(Settings):
     """The [binner] table. With a `stage`, labels are z-scored among snippets that have come equally far."""
 
-    classes: int = Field(15, ge=2, le=1000)
+    classes: int = Field(default=15, ge=2, le=1000)
     stage: Literal["none", "views", "points"] = "none"
-    stage_groups: int = Field(4, ge=1, le=1000)
+    stage_groups: int = Field(default=4, ge=1, le=1000)
 
     def stage_of(self, sample: Mapping[str, np.ndarray]) -> float:
         if self.stage == "none":

@@ -40,7 +40,7 @@ def _plateaus(settings: TrainSettings, epochs: Epochs) -> int:
     """How often the loss has gone `plateau_patience` epochs without a new low."""
     lowest, waited, count = math.inf, 0, 0
     for epoch in epochs:
-        loss = epoch.get("val_loss", epoch["train_loss"])
+        loss = epoch["val_loss" if "val_loss" in epoch else "train_loss"]
         lowest, waited = (loss, 0) if loss < lowest else (lowest, waited + 1)
         count += waited > 0 and waited % settings.plateau_patience == 0
     return count

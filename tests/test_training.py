@@ -90,7 +90,14 @@ def cache(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def full_cache(tmp_path_factory):
-    return write_cache(tmp_path_factory.mktemp("full"), scenes=[0, 1], snippets=3, points=1200, network=True, neck=True)
+    def crowd(sample):
+        """So that PointNeXt's balls hold neighbours at every stage."""
+        points = sample["points"]
+        points[:] = points.mean(0) + (points - points.mean(0)) / 5
+        return sample
+
+    options = {"points": 1200, "network": True, "neck": True}
+    return write_cache(tmp_path_factory.mktemp("full"), [0, 1], 3, change=crowd, **options)
 
 
 @pytest.fixture(scope="module")

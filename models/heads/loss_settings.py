@@ -9,21 +9,21 @@ from models.settings import Settings
 
 class LossSettings(Settings):
     loss: Literal["coral", "balanced_bce", "focal"] = "coral"
-    coral_weight: float = Field(1.0, ge=0)
+    coral_weight: float = Field(default=1.0, ge=0)
     balance_from: Literal["binner", "batch"] = "binner"
-    focal_gamma: float = Field(2.0, ge=0)
-    focal_alpha: float | None = Field(None, gt=0, lt=1)
+    focal_gamma: float = Field(default=2.0, ge=0)
+    focal_alpha: float | None = Field(default=None, gt=0, lt=1)
 
-    ranking_weight: float = Field(0.0, ge=0)
-    ranking_sharpness: float = Field(1.0, gt=0, le=32)
+    ranking_weight: float = Field(default=0.0, ge=0)
+    ranking_sharpness: float = Field(default=1.0, gt=0, le=32)
 
     auxiliary: Literal["none", "huber", "mse"] = "none"
-    auxiliary_weight: float = Field(10.0, ge=0)
-    auxiliary_decay: float = Field(0.99, gt=0, le=1)
-    auxiliary_floor: float = Field(0.1, ge=0)
+    auxiliary_weight: float = Field(default=10.0, ge=0)
+    auxiliary_decay: float = Field(default=0.99, gt=0, le=1)
+    auxiliary_floor: float = Field(default=0.1, ge=0)
 
-    coverage_blend: float = Field(0.0, ge=0, le=1)
-    coverage_epochs: int = Field(6, ge=1)
+    coverage_blend: float = Field(default=0.0, ge=0, le=1)
+    coverage_epochs: int = Field(default=6, ge=1)
 
     @model_validator(mode="after")
     def _has_a_term(self) -> Self:

@@ -1,9 +1,10 @@
 """AdamW through torch's fused function. Its Optimizer class would import the compiler, a third of the start-up."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 
@@ -12,7 +13,7 @@ class AdamW:
 
     def __init__(self, parameters: Sequence[nn.Parameter], weight_decay: float, clip: float) -> None:
         self.parameters, self.weight_decay, self.clip = parameters, weight_decay, clip
-        self.state = {}
+        self.state: dict[str, Tensor] = {}
         for index, parameter in enumerate(parameters):
             self.state |= {f"{index}.{name}": torch.zeros_like(parameter) for name in ("mean", "square")}
             self.state[f"{index}.step"] = parameter.new_zeros(())
@@ -25,8 +26,8 @@ class AdamW:
         if self.clip:
             nn.utils.clip_grad_norm_(parameters, self.clip, foreach=True)
         means, squares, steps = ([self.state[f"{i}.{name}"] for i in gradients] for name in ("mean", "square", "step"))
-        tensors = [*parameters], [*gradients.values()], means, squares, [], steps
-        constants = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+        tensors: Any = [*parameters], [*gradients.values()], means, squares, [], steps
+        constants: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
         adamw(*tensors, fused=True, lr=rate, weight_decay=self.weight_decay, **constants)
         for parameter in parameters:
             parameter.grad = None

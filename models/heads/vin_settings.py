@@ -34,7 +34,7 @@ class VinSettings(HeadSettings):
 
     pose_encoder: PoseEncoder = "r6d_lff"
     include_input: bool = False
-    lmax: int = Field(2, ge=0, le=8)
+    lmax: int = Field(default=2, ge=0, le=8)
     sh_normalization: Literal["component", "norm"] = "component"
     radius_log_input: bool = False
 
@@ -42,20 +42,22 @@ class VinSettings(HeadSettings):
     counts_norm: Literal["log1p", "linear"] = "log1p"
     occ_pr_is_logits: bool = False
     free_space: Literal["mask", "proxy"] = "mask"
-    field_dim: int = Field(16, ge=1, le=256)
+    field_dim: int = Field(default=16, ge=1, le=256)
     use_global_pool: bool = True
     pool_grid: GridSide = 6
 
     voxel_frustum: bool = False
     frustum_grid: GridSide = 4
-    frustum_depths: tuple[Annotated[float, Field(gt=0)], ...] = Field((0.5, 1.0, 2.0, 3.0), min_length=1, max_length=64)
+    frustum_depths: tuple[Annotated[float, Field(gt=0)], ...] = Field(
+        default=(0.5, 1.0, 2.0, 3.0), min_length=1, max_length=64
+    )
     use_unknown_token: bool = True
     use_valid_frac: bool = True
 
     stage_proxy: bool = False
     hidden: Width = 128
-    layers: int = Field(2, ge=1, le=16)
-    dropout: float = Field(0.05, ge=0, lt=1)
+    layers: int = Field(default=2, ge=1, le=16)
+    dropout: float = Field(default=0.05, ge=0, lt=1)
     activation: Literal["gelu", "relu"] = "gelu"
 
     @field_validator("channels")
@@ -99,8 +101,8 @@ class VinV1Settings(VinSettings):
     pool_grid: GridSide = 8
     use_voxel_pose_encoding: bool = True
     voxel_frustum: bool = True
-    layers: int = Field(1, ge=1, le=16)
-    dropout: float = Field(0.0, ge=0, lt=1)
+    layers: int = Field(default=1, ge=1, le=16)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
 
     def arrays(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*super().arrays(), *["world_from_voxel"] * self.use_voxel_pose_encoding]))
@@ -118,7 +120,7 @@ class VinV2Settings(VinSettings):
     max_points: Points = 4096
     screen_grid: GridSide = 16
     semidense_frustum: bool = False
-    frustum_tokens: int = Field(1024, ge=1, le=16384)
+    frustum_tokens: int = Field(default=1024, ge=1, le=16384)
     invisible_points: Literal["embed", "mask"] = "embed"
     view_plane: bool = False
     view_plane_grid: GridSide = 12

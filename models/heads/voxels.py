@@ -164,7 +164,7 @@ def frustum_points(sample: Sample, settings: VinSettings) -> np.ndarray:
 
 def frustum_corners(sample: Sample, settings: VinSettings) -> Frustum:
     corners, weights, position = trilinear(sample, frustum_points(sample, settings))
-    valid = ((position >= 0.5) & (position <= len(sample["counts"]) - 0.5)).all(-1)
+    valid = np.asarray(((position >= 0.5) & (position <= len(sample["counts"]) - 0.5)).all(-1))
     divisor = valid.shape[1] if settings.use_unknown_token else np.maximum(valid.sum(1, keepdims=True), 1)
     weights = weights * (valid / divisor)[..., None]
     return Frustum(corners.reshape(len(valid), -1), weights.reshape(len(valid), -1), valid.mean(1))

@@ -31,7 +31,7 @@ MAX_VARIANTS = 1000
 class AblateSettings(Settings):
     """The [ablate] table. `grid` maps a setting, such as head.field_dim, to the values to try."""
 
-    seeds: tuple[NonNegativeInt, ...] = Field((0, 1, 2), min_length=1)
+    seeds: tuple[NonNegativeInt, ...] = Field(default=(0, 1, 2), min_length=1)
     grid: dict[str, Any] = Field(default_factory=dict)
 
 
