@@ -1,14 +1,15 @@
 """Faults: whatever happens to a run or a file, the result is right or the error is clear.
 
-    python -m benchmarks.faults [--kills 200] [--full-disks 40] [--workers-killed 2] [--interrupts 2] [--mutations 1000]
+    python -m benchmarks.faults [--kills 200] [--full-disks 40] [--on-dask 3] [--mutations 1000]
 
 Kills, in turn on synth, label, cache-evl, fit-binner and export: SIGKILL after a random share of the stage's
 undisturbed duration or, since writing takes little of that, just before a random one of its file operations. A kill
 that comes too late is drawn again. A full disk is imitated from a random file operation on, either by ENOSPC on
-every new file or by a limit on file size, under which the kernel cuts a write short. The killed worker and Ctrl-C
-(SIGINT to the process group, as a terminal sends it) hit a real `pipeline label --workers 2`. After each fault the
-cache must be readable and verify, and a rerun must give the undisturbed run's arrays and files. Mutations are judged
-in faults_mutations.py. Shards are tiny, so that faults are many. The exit status is 1 if any trial went wrong.
+every new file or by a limit on file size, under which the kernel cuts a write short. A killed worker, a killed command
+and Ctrl-C (SIGINT to the process group, as a terminal sends it) each hit a real `pipeline label --workers 2`, and
+must leave no process. After each fault the cache must be readable and verify, and a rerun must give the undisturbed
+run's arrays and files. Mutations are judged in faults_mutations.py. Shards are tiny, so that faults are many. The
+exit status is 1 if any trial went wrong.
 """
 
 import os
@@ -33,6 +34,12 @@ from benchmarks.faults_mutations import Mutations
 from models.streams import random_stream
 from tests.caches import QUICK_LABELS, contents, pipeline, start, wait_for
 from tests.shards import write_scene
+
+ON_DASK = {
+    "killed workers": (signal.SIGKILL, "worker", 0),
+    "killed commands": (signal.SIGKILL, "command", -signal.SIGKILL),
+    "Ctrl-C": (signal.SIGINT, "group", 130),
+}
 
 
 class Job:
@@ -124,24 +131,23 @@ def moment(job, rng):
     return int(rng.integers(1, job.changes + 1))
 
 
-def disturb_cluster(interrupt, job, rng):
+def disturb_cluster(sent, to, status, job, rng):
+    """Send a signal `to` the command, a worker or the whole group, after which the command must end with `status`."""
     job.reset()
     run, units = start(*job.arguments[:-1], 2), partial(job.out.glob, "label/*/zarr.json")
     try:
         enough = rng.integers(1, 6)
         wait_for(lambda: len(list(units())) >= enough or run.poll() is not None)
         family = psutil.Process(run.pid).children(recursive=True)
-        if interrupt:
-            os.killpg(run.pid, signal.SIGINT)
-        else:
-            rng.choice([child for child in family if "spawn_main" in " ".join(child.cmdline())]).kill()
+        workers = [child.pid for child in family if "spawn_main" in " ".join(child.cmdline())]
+        os.kill({"command": run.pid, "worker": rng.choice(workers), "group": -run.pid}[to], sent)
         done_then = len(list(units()))
         output = run.communicate(timeout=120)[0]  # It ends only when no process holds the output open.
     finally:
         run.kill()
-    assert run.returncode == (130 if interrupt else 0) and "Traceback" not in output, (run.returncode, output)
+    assert run.returncode == status and "Traceback" not in output, (run.returncode, output)
     wait_for(lambda: not any(map(is_alive, family)), 5)
-    assert interrupt or job.result() == job.right, "the run did not make up for its worker"
+    assert status or job.result() == job.right, "the run did not make up for its worker"
     job.recover()
     assert done_then < len(list(units())), "the fault came too late"
     return job.name
@@ -175,10 +181,10 @@ def run(folder, options):
         jobs = stage_jobs(folder)
         wrong += report("kills", options.kills, [partial(kill, job) for job in jobs], options.seed)
         wrong += report("full disks", options.full_disks, [partial(full_disk, job) for job in jobs], options.seed)
-    if options.workers_killed or options.interrupts:
+    if options.on_dask:
         job = label_job("label on Dask", folder, 4, 10)
-        wrong += report("killed workers", options.workers_killed, [partial(disturb_cluster, False, job)], options.seed)
-        wrong += report("Ctrl-C", options.interrupts, [partial(disturb_cluster, True, job)], options.seed)
+        for title, how in ON_DASK.items():
+            wrong += report(title, options.on_dask, [partial(disturb_cluster, *how, job)], options.seed)
     if options.mutations:
         mutations = Mutations(folder)
         for kind in ("shard", "mesh", "settings", "cache_file"):
@@ -189,7 +195,7 @@ def run(folder, options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    full = {"kills": 200, "full-disks": 40, "workers-killed": 2, "interrupts": 2, "mutations": 1000}
+    full = {"kills": 200, "full-disks": 40, "on-dask": 3, "mutations": 1000}
     for name, count in full.items():
         parser.add_argument(f"--{name}", type=int, metavar="N", help=f"{count} if no count at all is given")
     parser.add_argument("--seed", type=int, default=0)

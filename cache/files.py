@@ -30,7 +30,9 @@ def is_remote(url: str) -> bool:
 def absolute(url: str | os.PathLike[str]) -> str:
     """The name under which other processes and later runs find the same file."""
     text = os.fspath(url).removeprefix("file://")
-    return text.rstrip("/") if is_remote(text) else os.path.abspath(Path(text).expanduser())  # noqa: PTH100
+    if "\0" in text:
+        raise DataError(f"{text!r} is not a path")
+    return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
 
 
 def join(url: str, *names: str) -> str:
@@ -56,7 +58,7 @@ def filesystem(url: str) -> tuple[Any, str]:
 @contextmanager
 def _naming(url: str, verb: str = "read", kind: type[DataError] = DataError) -> Iterator[None]:
     # Remote back ends raise their own exception types, which share no base.
-    expected = Exception if is_remote(url) else (OSError, ValueError)
+    expected = Exception if is_remote(url) else OSError
     try:
         yield
     except DataError:

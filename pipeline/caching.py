@@ -8,7 +8,9 @@ import click
 
 from cache import files
 from pipeline.options import fail_for
+from pipeline.progress import progress
 from pipeline.running import Compute, run_units
+from stages.feedback import Feedback
 from stages.units import Stage
 from stages.units_run import StageRun
 
@@ -21,7 +23,7 @@ def fill_cache(
     cache: str, stage: Stage, shards: Sequence[str], compute: Compute, *, overwrite: bool = False, **sizing: Any
 ) -> None:
     """Do what is not done yet, say so, and end with status 1 if anything is left. `sizing` is for `run_units`."""
-    run = StageRun(cache, stage, shards, overwrite=overwrite)
+    run = StageRun(cache, stage, shards, overwrite=overwrite, feedback=Feedback(progress=progress))
     # A scene's shards lie in one folder, or at least next to each other.
     outcomes = run_units(
         run.work, run.tasks, compute, description=stage.name, group=lambda task: files.parent(task.shard), **sizing

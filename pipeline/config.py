@@ -42,7 +42,9 @@ class Config:
         try:
             document = tomllib.loads(files.read_text(path))
         except (ValueError, RecursionError) as error:
-            hint = "; put Windows paths in single quotes" if "\\" in str(error) or "hex value" in str(error) else ""
+            hint = (
+                "; put Windows paths in single quotes" if "Unescaped" in str(error) or "hex value" in str(error) else ""
+            )
             raise DataError(f"{path} is not valid TOML: {error}{hint}") from error
         for name, value in document.items():
             if isinstance(value, dict) and name not in TABLES:

@@ -17,21 +17,22 @@ def find_earlier(shards: Sequence[str], done: Mapping[str, Unit]) -> tuple[dict[
     folders = {files.parent(url) for url in shards}
     beside = {url for folder in folders for url in find_shards(folder) if files.parent(url) == folder}
     scenes: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    openings: dict[str, tuple[str, str]] = {}
     unreadable: dict[str, str] = {}
     failed = {}
     for url in sorted({*shards, *beside}):
         try:
-            scene, first_key = _opening(url, done.get(url))
+            scene, first_key = openings[url] = _opening(url, done.get(url))
         except DataError as error:
             failed[url] = unreadable[files.parent(url)] = str(error)
             continue
         scenes[scene].setdefault(first_key, url)
         if reason := unreadable.get(files.parent(url)):
             failed[url] = f"{url}: its history may lie in a shard that cannot be read: {reason}"
-    earlier = {}
-    for by_key in scenes.values():
-        ordered = [by_key[key] for key in sorted(by_key)]
-        earlier |= {url: tuple(ordered[:position]) for position, url in enumerate(ordered)}
+    earlier = {
+        url: tuple(other for key, other in sorted(scenes[scene].items()) if key < first_key)
+        for url, (scene, first_key) in openings.items()
+    }
     return earlier, {url: failed[url] for url in shards if url in failed}
 
 

@@ -1,6 +1,7 @@
 """Comparing what a run is asked for with what the cache holds. Nothing is written here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from cache import files
@@ -9,8 +10,11 @@ from cache.errors import DataError
 from cache.meshes import find_mesh
 from cache.store import StageSettings, differences
 from models.parallel import thread_map
+from stages.feedback import Feedback
 from stages.units import Stage, Task, history_digest, identify
 from stages.units_history import find_earlier
+
+IO_THREADS = 16
 
 
 @dataclass
@@ -43,10 +47,10 @@ def settle_settings(catalog: Catalog, stage: Stage, overwrite: bool) -> StageSet
     return StageSettings.of(wanted)
 
 
-def make_plan(catalog: Catalog, stage: Stage, shards: Sequence[str]) -> Plan:
+def make_plan(catalog: Catalog, stage: Stage, shards: Sequence[str], feedback: Feedback) -> Plan:
     plan = Plan()
     by_url = {unit.shard.url: unit for unit in catalog.units.values()}
-    sources = _identify_known(shards, by_url, plan.failed)
+    sources = _identify_known(shards, by_url, plan.failed, feedback) if by_url else {}
     owners = {source.digest: url for url, source in reversed(sources.items())}
     owners |= {source.digest: url for url, source in sources.items() if _is_at(catalog, source)}
     found = {url: catalog.units[digest] for digest, url in owners.items() if digest in catalog.units}
@@ -92,21 +96,38 @@ def _is_at(catalog: Catalog, source: Source) -> bool:
     return unit is not None and unit.shard.url == source.url
 
 
-def _identify_known(shards: Sequence[str], by_url: dict[str, Unit], failed: dict[str, str]) -> dict[str, Source]:
+def _identify_known(
+    shards: Sequence[str], by_url: dict[str, Unit], failed: dict[str, str], feedback: Feedback
+) -> dict[str, Source]:
     """The shards that the cache may hold already, by their place or their size. Workers hash the others."""
     sizes = {unit.shard.size for unit in by_url.values()}
+    sources, doubtful = {}, []
 
-    def examine(url: str) -> Source | None:
+    def look(url: str) -> None:
+        with noting_failure(url):
+            size, stamp = files.stat(url)
+            if url in by_url and by_url[url].shard[1:3] == (size, stamp):
+                sources[url] = by_url[url].shard
+            elif url in by_url or size in sizes:
+                doubtful.append(url)
+
+    def read(url: str) -> None:
+        with noting_failure(url):
+            sources[url] = identify(url)
+        advance()
+
+    @contextmanager
+    def noting_failure(url: str) -> Iterator[None]:
         try:
-            if url in by_url:
-                return identify(url, by_url[url].shard)
-            return identify(url) if files.stat(url)[0] in sizes else None
+            yield
         except DataError as error:
             failed[url] = str(error)
-            return None
 
-    found = thread_map(examine, shards, 16 if files.is_remote(shards[0]) else 1) if by_url else []
-    return {source.url: source for source in found if source}
+    thread_map(look, shards, IO_THREADS if files.is_remote(shards[0]) else 1)
+    if doubtful:
+        with feedback.progress("compare shards", len(doubtful)) as advance:
+            thread_map(read, doubtful, IO_THREADS)
+    return {url: sources[url] for url in shards if url in sources}
 
 
 class _CurrentMeshes:

@@ -10,6 +10,7 @@ from cache import files, store, writer
 from cache.catalog import Catalog, Unit
 from cache.errors import DataError
 from cache.store import DamageError, Ledger, StageSettings
+from stages.feedback import SILENT, Feedback
 from stages.units import Stage, Task, run_task
 from stages.units_plan import make_plan, repeated, settle_settings
 
@@ -31,11 +32,13 @@ class Summary:
 class StageRun:
     """Call `work(task, threads)` on each of `tasks`, anywhere; `note` what came of each; then `finish`."""
 
-    def __init__(self, cache: str, stage: Stage, shards: Sequence[str], *, overwrite: bool = False) -> None:
+    def __init__(
+        self, cache: str, stage: Stage, shards: Sequence[str], *, overwrite: bool = False, feedback: Feedback = SILENT
+    ) -> None:
         self._cache, self._stage, self._overwrite, self._shards = cache, stage, overwrite, set(shards)
         store.create(cache)
         self._catalog = self._join_stage()
-        plan = make_plan(self._catalog, stage, shards)
+        plan = make_plan(self._catalog, stage, shards, feedback)
         if plan.outdated and not overwrite:
             changes = list(dict.fromkeys(change for _, change in plan.outdated))
             listed = "".join(f"\n  {change}" for change in changes[:10]) + "\n  ..." * (len(changes) > 10)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.scale import fill
 from tests.caches import start
 
 
@@ -16,17 +17,13 @@ def benchmark(name, *arguments):
 
 
 @pytest.mark.parametrize(
-    "counts",
-    [{"kills": 10, "full-disks": 5}, {"workers-killed": 1, "interrupts": 1}, {"mutations": 60}],
-    ids=lambda counts: " ".join(counts),
+    ("options", "trials"), [("--kills=10 --full-disks=5", 15), ("--on-dask=1", 3), ("--mutations=60", 60)]
 )
-def test_faults_end_in_the_right_result_or_a_clear_error(counts):
-    output = benchmark("faults", *(f"--{name}={count}" for name, count in counts.items()))
-    assert sum(map(int, re.findall(r"(\d+) of \1 right", output))) == sum(counts.values())
+def test_faults_end_in_the_right_result_or_a_clear_error(options, trials):
+    output = benchmark("faults", *options.split())
+    assert sum(map(int, re.findall(r"(\d+) of \1 right", output))) == trials
 
 
 def test_a_cache_has_a_few_files_for_each_snippet(tmp_path):
-    from benchmarks.scale import fill
-
     fill(tmp_path, 160)
     assert 160 < sum(path.is_file() for path in (tmp_path / "cache").rglob("*")) < 3 * 160
