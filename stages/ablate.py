@@ -12,6 +12,7 @@ import numpy as np
 
 from cache import files
 from models.binner import BinnerSettings
+from models.errors import InputError
 from models.heads.registry import HeadSettings
 from models.metrics import RANKING_METRICS
 from models.splits import SplitSettings
@@ -53,12 +54,15 @@ def ablate(
         folder = f"{re.sub(r'[^A-Za-z0-9_]+', '-', variant.name)[:80]}-{files.digest_json(variant.name)[:6]}"
         data = load_training_data(cache_dir, variant.head, settings, out, variant.binner, split, feedback)
         split_keys(data.cache, data.settings, data.binner.provenance.split, judge_on)  # refuse before any training
-        runs = []
+        runs, budget = [], (settings.epochs, settings.patience)
         with closing(data.examples):
             for seed in seeds:
                 run = out / folder / f"seed-{seed}"
                 feedback.say(f"{variant.name}, seed {seed}")
-                fit(data, run, settings.model_copy(update={"seed": seed}), resume_point(run), feedback)
+                last = resume_point(run)
+                if last and (last.record.train.epochs, last.record.train.patience) != budget:
+                    raise InputError(f"{run} was started with other epochs or patience; choose another --out")
+                fit(data, run, settings.model_copy(update={"seed": seed}), last, feedback)
                 summary = evaluate(cache_dir, run, judge_on, device=settings.device).summary
                 runs.append({"seed": seed, "run": str(run), **summary})
         rows.append({"name": variant.name, **_over_seeds(runs), "runs": runs})

@@ -133,8 +133,8 @@ def plot_binner(binner: Binner, folder: Location) -> str:
     figure, url = Figure((8, 4)), files.join(files.absolute(folder), "binner.png")
     axes = figure.subplots()
     axes.stairs(binner.histogram_counts, binner.histogram_edges, fill=True)
-    axes.vlines(binner.edges, 0, max(binner.histogram_counts), color="black", linewidth=0.6)
-    axes.set(xlabel="stage-normalised RRI" if binner.stages else "RRI", ylabel="training labels")
+    axes.vlines(binner.edges, 0, 1, transform=axes.get_xaxis_transform(), color="black", linewidth=0.6)
+    axes.set(xlabel="stage-normalised RRI" if binner.stages else "RRI", ylabel="training labels", yscale="log")
     axes.set_title(f"The edges of {binner.num_classes} classes")
     with files.writing(url) as file:
         figure.savefig(file, format="png", dpi=120)

@@ -116,6 +116,7 @@ def test_ablate_runs_the_grid_once(cache, run, tmp_path):
     assert len(stamps) == 4
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
     assert (tmp_path / "plot.png").exists()
+    assert "other epochs" in call(*flags, "--grid", "head.name=vin-v1", "--epochs", 2, fails=True).stderr
 
 
 def test_scorer_takes_any_poses_and_camera_and_refuses_nonsense(run):
