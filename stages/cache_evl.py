@@ -101,7 +101,7 @@ def evl_samples(
 @lru_cache(maxsize=4)
 def _sha256(url: str, _stamp: object) -> str:
     with files.open_file(url) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def _check_first_camera(shards: Sequence[str], tries: int = 3) -> None:

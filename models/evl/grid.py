@@ -26,7 +26,7 @@ def grid_pose(world_from_camera: np.ndarray) -> np.ndarray:
 
 def voxel_centres(side: int) -> np.ndarray:
     """(side, side, side, 3): x, y, z in the voxel frame, indexed [z, y, x]."""
-    return CORNER + (np.stack(np.indices((side,) * 3)[::-1], axis=-1) + 0.5) * (LENGTH / side)
+    return CORNER + (np.stack([*np.indices((side,) * 3)[::-1]], axis=-1) + 0.5) * (LENGTH / side)
 
 
 def feature_camera(camera: Fisheye624) -> Fisheye624:
