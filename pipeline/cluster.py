@@ -6,10 +6,12 @@ import os
 import signal
 import sys
 import threading
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import product
 from multiprocessing import resource_tracker
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -42,6 +44,7 @@ _one_unit_at_a_time = threading.Lock()
 
 @contextmanager
 def connect(scheduler: str | None, workers: int, threads: int) -> Iterator[Client]:
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # What it would log, we report.
     with ExitStack() as stack:
         address = scheduler or stack.enter_context(_local_cluster(workers, threads))
         try:
@@ -136,7 +139,7 @@ def distribute(
     group: Callable[[U], Hashable] | None,
     threads: int | None,
 ) -> Iterator[Outcome[U, R]]:
-    """Keep each worker at one unit. Workers may come and go; without `threads` each uses those it was started with."""
+    """Keep every worker busy. Workers may come and go; without `threads` each uses those it was started with."""
     backlog = Backlog(units, group)
     running: dict[Future, tuple[str, U]] = {}
     finished: SimpleQueue[Future] = SimpleQueue()
@@ -146,12 +149,16 @@ def distribute(
         if not workers and not warned:
             print(f"Waiting for workers to join {client.scheduler.address}", file=sys.stderr, flush=True)
             warned = True
-        for worker in sorted(workers - {worker for worker, _ in running.values()})[: backlog.left]:
-            unit = backlog.take(worker)
-            call = partial(_on_worker, work, unit, threads)
-            future = client.submit(call, key=f"unit-{uuid4().hex}", workers=[worker], allow_other_workers=True)
-            running[future] = worker, unit
-            future.add_done_callback(finished.put)
+        load = Counter(worker for worker, _ in running.values())
+        # A second unit waits at each worker to hide Dask's latency, except near the end, where it would unbalance.
+        for depth, worker in product((1, 2), sorted(workers)):
+            if load[worker] < depth and backlog.left > (depth - 1) * len(workers):
+                unit = backlog.take(worker)
+                call = partial(_on_worker, work, unit, threads)
+                future = client.submit(call, key=f"unit-{uuid4().hex}", workers=[worker], allow_other_workers=True)
+                running[future] = worker, unit
+                load[worker] += 1
+                future.add_done_callback(finished.put)
         try:
             future = finished.get(timeout=0.5)
         except Empty:
@@ -165,7 +172,11 @@ def _workers(client: Client) -> set[str]:
             raise OSError("the connection is closed")
         return set(client.nthreads())
     except OSError as error:
-        raise DataError(f"lost the Dask scheduler ({error}); what is done is kept, so run again") from error
+        raise _lost(error) from error
+
+
+def _lost(error: Exception) -> DataError:
+    return DataError(f"lost the Dask scheduler ({error}); what is done is kept, so run again")
 
 
 def _outcome(unit: U, future: Future) -> Outcome[U, Any]:
@@ -175,6 +186,8 @@ def _outcome(unit: U, future: Future) -> Outcome[U, Any]:
         return Outcome(unit, error="every worker that tried it was killed, perhaps for lack of memory")
     except DataError:
         raise
+    except (OSError, CancelledError) as error:
+        raise _lost(error) from error
     except Exception as error:
         raise DataError(
             f"the Dask cluster failed ({type(error).__name__}: {error}); what is done is kept. "

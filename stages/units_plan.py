@@ -101,7 +101,8 @@ def _identify_known(
 ) -> dict[str, Source]:
     """The shards that the cache may hold already, by their place or their size. Workers hash the others."""
     sizes = {unit.shard.size for unit in by_url.values()}
-    sources, doubtful = {}, []
+    sources: dict[str, Source] = {}
+    doubtful: list[str] = []
 
     def look(url: str) -> None:
         with noting_failure(url):

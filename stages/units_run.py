@@ -5,14 +5,16 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 from cache import files, store, writer
 from cache.catalog import Catalog, Unit
 from cache.errors import DataError
 from cache.store import DamageError, Ledger, StageSettings
+from models.parallel import thread_map
 from stages.feedback import SILENT, Feedback
 from stages.units import Stage, Task, run_task
-from stages.units_plan import make_plan, repeated, settle_settings
+from stages.units_plan import IO_THREADS, make_plan, repeated, settle_settings
 
 NOTE_INTERVAL = 10.0
 """Seconds for which a failure may stay out of the ledger, which is written whole."""
@@ -52,6 +54,7 @@ class StageRun:
         self._digests = {url: unit.shard.digest for url, unit in plan.done.items()}
         for unit, shard, meshes in plan.moved:
             writer.relocate(cache, stage.name, unit, shard, meshes)
+        self._deleted = _deleted(list(self._catalog.waiting().keys() - self._shards))
         self._changed = bool(plan.tasks or plan.moved)
         self._withdraw([unit for unit, _ in plan.outdated])
 
@@ -92,7 +95,9 @@ class StageRun:
             and self._digests.get(entry[0], digest) == digest
         }
         done |= {digest: [unit.shard.url, unit.fingerprint] for digest, unit in units.items()}
-        waiting = {url: why for url, why in stored.waiting.items() if url not in self._shards and _is_there(url)}
+        waiting = {
+            url: why for url, why in stored.waiting.items() if url not in self._shards and url not in self._deleted
+        }
         waiting |= {url: self._failed.get(url) for url in sorted(self._shards) if url not in self._digests}
         if (ledger := Ledger(dict(sorted(done.items())), waiting)) != stored:
             ledger.write(self._cache, self._stage.name)
@@ -144,8 +149,12 @@ class StageRun:
         return [old for new, old, _ in clashes if new.shard.url in ours and old.shard.url not in ours]
 
 
-def _is_there(url: str) -> bool:
-    """A shard that was deleted is no longer waited for."""
-    with suppress(DataError):
-        return files.exists(url)
-    return True
+def _deleted(shards: list[str]) -> set[str]:
+    """Those that are certainly gone, and so no longer waited for."""
+
+    def is_gone(url: str) -> bool:
+        with suppress(DataError):
+            return not files.exists(url)
+        return False
+
+    return set(compress(shards, thread_map(is_gone, shards, IO_THREADS)))

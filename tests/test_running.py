@@ -9,7 +9,7 @@ import pytest
 from cache.errors import DataError
 from pipeline.cluster import Backlog
 from pipeline.running import Compute, run_units
-from tests.caches import QUICK_LABELS, contents, dask_cluster, pipeline, stage_status, start
+from tests.caches import QUICK_LABELS, contents, dask_cluster, pipeline, stage_status, start, wait_for
 from tests.shards import write_scene
 
 
@@ -84,3 +84,13 @@ def test_two_copies_of_label_and_cache_evl_share_a_cache(tmp_path, label):
 
 def test_a_scheduler_that_is_no_address_is_a_clear_error(tmp_path, label):
     assert "cannot reach the Dask scheduler" in pipeline(*label, tmp_path / "c", "--scheduler", "what://", status=1)
+
+
+def test_losing_the_scheduler_is_a_clear_error(tmp_path, label):
+    write_scene(tmp_path / "data", "4", shards=20)
+    with dask_cluster(tmp_path, workers=1) as address:
+        process = start(*label, tmp_path / "cache", "--scheduler", address)
+        wait_for(lambda: any(tmp_path.glob("cache/label/*/zarr.json")))
+    output = process.communicate()[0]
+    assert process.returncode == 1 and "lost the Dask scheduler" in output and "Traceback" not in output
+    assert stage_status(tmp_path / "cache", "label")["missing"]

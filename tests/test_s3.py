@@ -35,8 +35,6 @@ def server_command(weed, folder, port, others):
         "dir": folder,
         "master.telemetry": "false",
         "master.peers": "none",
-        "master.electionTimeout": "200ms",
-        "master.heartbeatInterval": "50ms",
         "master.volumeSizeLimitMB": 16,
         "volume.max": 64,
         "volume.minFreeSpace": 0,

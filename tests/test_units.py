@@ -12,9 +12,10 @@ from cache.files import WriteError
 from cache.meshes import encode_ply
 from cache.reader import open_cache
 from cache.records import UnitResult
-from stages.cache_evl_settings import is_addition
+from stages.cache_evl_settings import EvlSettings, is_addition
 from stages.units import Stage
 from stages.units_run import StageRun
+from stages.units_stages import evl_stage
 from tests.caches import QUICK_LABELS, contents, pipeline, stage_status
 from tests.shards import make_snippet, members_of, room_mesh, write_scene, write_tar
 
@@ -192,6 +193,16 @@ def test_additions_need_no_overwrite_and_keep_the_rest(project):
     assert len(list(project.cache.glob("evl/*/"))) == 3
     with pytest.raises(DataError, match='checkpoint_sha256 was "abc" and is now "def"'):
         StageRun(cache, network("neck", checkpoint="def"), shards)
+
+
+def test_a_field_that_is_stored_is_kept_when_another_is_added(project, monkeypatch):
+    cache = str(project.cache)
+    complete(StageRun(cache, network("boxes"), [str(project.shards[0])]))
+    for checkpoint, fields in ("abc", ["boxes", "neck_feat"]), ("other", ["neck_feat"]):
+        described = network("neck_feat", checkpoint=checkpoint).described
+        monkeypatch.setattr("stages.cache_evl.check_checkpoint", lambda *_, described=described: described)
+        stage = evl_stage(EvlSettings(checkpoint="weights.pth", fields=["neck_feat"]), cache, [], "cpu")
+        assert stage.described["fields"] == list(stage.compute.args[0].fields) == fields
 
 
 def test_two_copies_whose_results_differ_leave_one_of_each(project):
