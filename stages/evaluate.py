@@ -11,7 +11,7 @@ from torch import Tensor
 from cache.errors import DataError
 from cache.reader import Cache, open_cache
 from cache.store import differences
-from models.devices import pick_device
+from models.devices import pick_device, torch_threads
 from models.errors import InputError
 from models.heads.base import Arrays, Batch, to_device
 from models.heads.coral import PRIOR_FLOOR, class_probabilities, exceeds, rank_score
@@ -79,11 +79,11 @@ def evaluate(
 ) -> Evaluation:
     """`split` is train, val, test or all, by the run's own rule. The cache need not be the one that it trained on."""
     checkpoint, cache, target = read_checkpoint(run), open_cache(cache_dir), pick_device(device)
-    record, baseline = checkpoint.record, checkpoint.pose_baseline()
-    keys = split_keys(cache, record.settings_of_head(), record.binner.provenance.split, split, feedback)
+    record, settings, baseline = checkpoint.record, checkpoint.record.settings_of_head(), checkpoint.pose_baseline()
+    keys = split_keys(cache, settings, record.binner.provenance.split, split, feedback)
     if changes := record.network_changes(cache.settings("evl")):
         raise DataError(f"the volumes of {cache.url} come from another network than the head trained on: {changes[0]}")
-    head, names = checkpoint.head().to(target), input_names(record.settings_of_head())
+    head, names = checkpoint.head().to(target), input_names(settings)
 
     def load(group: list[str]) -> tuple[list[str], list[Arrays], Batch]:
         examples = [labelled_example(cache, key, head, names, record.binner, with_coverage=True) for key in group]
@@ -92,7 +92,7 @@ def evaluate(
     tally, scores, pooled = OrdinalTally(record.binner.priors), {}, []
     rows: dict[str, list[list[float]]] = {"head": [], "random": [], "pose_only": [], "most_empty": []}
     groups = [keys[span] for span in spans(len(keys), BATCH_SIZE)]
-    with torch.no_grad(), feedback.progress("evaluate", len(keys)) as advance:
+    with torch.no_grad(), torch_threads(settings.useful_threads), feedback.progress("evaluate", len(keys)) as advance:
         for group, examples, batch in prefetched(load, groups, 2):
             logits = head(to_device(batch, target)).cpu()
             tally.add(logits[batch["mask"]], batch["label"][batch["mask"]])

@@ -14,6 +14,7 @@ from models.binner import BinnerSettings
 from models.devices import pick_device, torch_threads
 from models.errors import InputError
 from models.heads.registry import DEFAULT_HEAD, HeadSettings, settings_class
+from models.parallel import usable_cores
 from models.splits import SplitSettings
 from stages.checkpoints import BEST, LAST, Checkpoint, RunRecord, resume_point, write_checkpoint
 from stages.feedback import SILENT, Feedback
@@ -103,8 +104,8 @@ def fit(
         f"{len(data.binner.provenance.scenes)} scenes; validating on {len(data.val)} of {len(data.val_scenes)}."
     )
     epochs = record.epochs
-    with torch_threads(settings.threads) as threads:
-        trainer = Trainer(data, settings, device, settings.workers or min(threads, MAX_WORKERS))
+    with torch_threads(settings.threads or data.settings.useful_threads):
+        trainer = Trainer(data, settings, device, settings.workers or min(usable_cores(), MAX_WORKERS))
         if last:
             trainer.restore(last)
             feedback.say(f"Resuming after epoch {len(epochs)}.")

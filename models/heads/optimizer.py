@@ -28,6 +28,6 @@ class AdamW:
         means, squares, steps = ([self.state[f"{i}.{name}"] for i in gradients] for name in ("mean", "square", "step"))
         tensors: Any = [*parameters], [*gradients.values()], means, squares, [], steps
         constants: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
-        adamw(*tensors, fused=True, lr=rate, weight_decay=self.weight_decay, **constants)
+        adamw(*tensors, **constants | {"fused": True, "lr": rate, "weight_decay": self.weight_decay})
         for parameter in parameters:
             parameter.grad = None

@@ -37,6 +37,14 @@ class HeadSettings(Settings):
         """These settings with whatever depends on the cache filled in, given the array shapes of one sample."""
         return self
 
+    @property
+    def useful_threads(self) -> int | None:
+        """1 for a network of small operations, None for all cores.
+
+        torch's threads wait for each other after every operation, which costs small ones dearly on a busy machine.
+        """
+        return None
+
     def summary(self) -> str:
         """What the head reads, for the user."""
         return ", ".join(self.arrays())

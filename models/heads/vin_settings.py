@@ -72,6 +72,10 @@ class VinSettings(HeadSettings):
         return self.channels or self.default_channels
 
     @property
+    def useful_threads(self) -> int | None:
+        return None if "neck_feat" in self.field_channels else 1
+
+    @property
     def uses_field(self) -> bool:
         return self.use_global_pool or self.voxel_frustum
 
@@ -128,6 +132,11 @@ class VinV2Settings(VinSettings):
     point_encoder: bool = False
     encoder_points: Points = 3000
     trajectory: bool = False
+
+    @property
+    def useful_threads(self) -> int | None:
+        heavy = self.candidate_relative_keys or self.semidense_frustum or self.view_plane or self.point_encoder
+        return None if heavy else super().useful_threads
 
     def arrays(self) -> tuple[str, ...]:
         wanted = [

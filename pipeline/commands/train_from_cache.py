@@ -31,7 +31,7 @@ from stages.train_settings import TrainSettings
 @click.option("--resume", is_flag=True, help="Go on from the run's last finished epoch.")
 @click.option("--overwrite", is_flag=True, help="Replace the run that is there.")
 @train_device_option
-@click.option("--threads", type=int, metavar="N", help="Threads for the network.  [default: every core]")
+@click.option("--threads", type=int, metavar="N", help="Threads for the network.  [default: as suits the head]")
 @click.option("--workers", type=int, metavar="N", help="Threads that read and prepare snippets.")
 @config_option("train", TrainSettings)
 def command(
