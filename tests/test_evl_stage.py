@@ -160,7 +160,7 @@ def test_each_frame_is_encoded_once_and_reuse_changes_nothing(coarse, monkeypatc
 
 
 def test_threads_do_not_change_the_volumes(coarse):
-    one, two = (evl_samples([make_snippet(frames=1, side=70)], coarse, device="cpu", threads=n)[0] for n in (1, 2))
+    one, two = (evl_samples([make_snippet(frames=1)], coarse, device="cpu", threads=n)[0] for n in (1, 2))
     np.testing.assert_array_equal(one["occ_pr"], two["occ_pr"])
 
 
