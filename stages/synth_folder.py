@@ -35,9 +35,7 @@ def missing_scenes(out: str, settings: SynthSettings) -> list[int]:
         f"{name} {stored.get(name)}, not {value}" for name, value in wanted.items() if stored.get(name) != value
     ]:
         raise DataError(f"{out} was simulated with {'; '.join(changes)}. Use those settings, or another --out")
-    present = files.list_folder(out)
-    _remove_partial_files(out, present)
-    started = set(present)
+    started = set(files.list_folder(out))
     return [
         n for n in range(settings.scenes) if scene_id(settings, n) not in started or not finish_scene(out, settings, n)
     ]
@@ -48,8 +46,8 @@ def finish_scene(out: str, settings: SynthSettings, number: int) -> bool:
     name = scene_id(settings, number)
     present = files.list_folder(files.join(out, name))
     finished = {layout.mesh_name(name), *map(layout.shard_name, range(len(shard_ranges(settings))))} <= set(present)
-    if finished:
-        _remove_partial_files(files.join(out, name), present)
+    if finished and any(entry.endswith(files.PARTIAL) for entry in present):
+        files.remove_partial(files.join(out, name))
     return finished
 
 
@@ -60,9 +58,3 @@ def _read_record(url: str) -> dict[str, Any]:
         raise DataError(
             f"{url} is damaged ({error}), so the folder's settings are unknown; use another --out"
         ) from None
-
-
-def _remove_partial_files(folder: str, names: list[str]) -> None:
-    for name in names:
-        if name.startswith(".") and name.endswith(files.PARTIAL) and len(name) == 17 + len(files.PARTIAL):
-            files.remove(files.join(folder, name))

@@ -1,0 +1,156 @@
+"""`pipeline plan`."""
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cache import files
+from models.splits import SplitSettings
+from pipeline.commands.label import WORKER_GB
+from pipeline.config import Config, config_option
+from pipeline.options import (
+    as_url,
+    compute_options,
+    device_option,
+    echo_json,
+    example,
+    fail_for,
+    json_option,
+    meshes_option,
+    shards_option,
+)
+from pipeline.running import Compute, run_units
+from pipeline.tables import aligned
+from stages.cache_evl_settings import EvlSettings
+from stages.feedback import Feedback
+from stages.label_settings import LabelSettings
+from stages.plan_settings import PlanSettings
+
+if TYPE_CHECKING:
+    from stages.plan_job import PlanJob
+
+COLUMNS = {
+    "error": "error (m²)",
+    "relative_error": "of the start's",
+    "share_of_oracle_reduction": "of oracle's reduction",
+    "error_over_coverage": "of coverage's error",
+}
+
+
+@click.command(
+    epilog=example(
+        "pipeline plan --shards data --policy oracle,coverage,random --policy runs/first --split test --out plan",
+        "pipeline plan --shards data --policy runs/first --steps 4 --store-states cache --out plan-states",
+    )
+)
+@shards_option
+@meshes_option
+@click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    required=True,
+    metavar="NAME|RUN",
+    help="oracle, coverage, random or a run's folder. Repeat it, or separate by commas.",
+)
+@click.option("--out", required=True, metavar="DIR", callback=as_url, help="For plan.json, plan.png and the poses.")
+@click.option("--steps", type=int, metavar="K", help="Views to take.  [default: 5]")
+@click.option(
+    "--split",
+    type=click.Choice(["train", "val", "test", "all"]),
+    help="Only these scenes, by the runs' own split.  [default: all]",
+)
+@click.option("--every", type=int, metavar="N", help="Start from every Nth snippet of a shard.  [default: 1]")
+@click.option("--seed", type=int, help="Of the candidate views and of random choice.  [default: 0]")
+@click.option("--mesh-up", type=click.Choice(["z", "y"]), help="The meshes' up axis.  [default: z]")
+@click.option("--mesh-scale", type=float, metavar="METRES", help="Metres in one unit of the meshes.  [default: 1]")
+@click.option("--store-states", metavar="CACHE", callback=as_url, help="Add each state reached, labelled, to a cache.")
+@click.option("--checkpoint", metavar="FILE", callback=as_url, help="EVL's weights, for heads that read its volumes.")
+@click.option("--overwrite", is_flag=True, help="Replace another comparison in --out.")
+@device_option
+@json_option
+@compute_options
+@config_option("plan", PlanSettings)
+def command(compute: Compute, config: Config, **options: Any) -> None:
+    """Choose a view, add what it sees, and repeat; report each policy's reconstruction error against views taken.
+
+    All policies start from the same snippets. Candidates, camera and oracle are those of the [label] table.
+    """
+    from cache.atek import find_shards
+    from stages.plan_job import prepare_job
+
+    def given(*names: str) -> dict[str, Any]:
+        return {name: options[name] for name in names}
+
+    shards, checkpoint = find_shards(options["shards"]), options["checkpoint"]
+    job = prepare_job(
+        options["out"],
+        [name for text in options["policies"] for name in ([text] if files.exists(text) else text.split(",")) if name],
+        config.settings(PlanSettings, "plan", **given("steps", "split", "every")),
+        config.settings(LabelSettings, "label", **given("seed", "mesh_up", "mesh_scale")),
+        split=config.settings(SplitSettings, "split"),
+        store=options["store_states"],
+        evl=config.settings(EvlSettings, "evl", checkpoint=checkpoint) if checkpoint else None,
+        feedback=Feedback(say=partial(click.echo, err=True)),
+        **given("meshes", "device"),
+    )
+    summary, problems = compare_policies(job, shards, compute, options["overwrite"])
+    if options["as_json"]:
+        echo_json(summary)
+    else:
+        click.echo(f"{format_summary(summary)}\nResults, plot and poses: {job.out}")
+    fail_for(problems)
+
+
+def compare_policies(
+    job: "PlanJob", shards: Sequence[str], compute: Compute, overwrite: bool = False
+) -> tuple[dict[str, Any], list[str]]:
+    """Run the job and write its results. Returns their summary, and what could not be done."""
+    from stages.plan import plan_shard
+    from stages.plan_results import Comparison
+
+    comparison, problems = Comparison(job, shards, overwrite), []
+    small = sys.maxsize if job.device == "cuda" or job.evl else 4 * job.plan.every
+    work = partial(plan_shard, job)
+    for outcome in run_units(
+        work, shards, compute, description="plan", group=files.parent, small=small, worker_gb=WORKER_GB
+    ):
+        if outcome.value:
+            comparison.add(outcome.value.rollouts)
+            problems += [f"{outcome.unit}: snippet {key}: {reason}" for key, reason in outcome.value.rejected.items()]
+        else:
+            problems.append(str(outcome.error))
+    if not comparison.rollouts[job.policies[0].name]:
+        fail_for(sorted(problems) or [f"no scene of these shards is in the {job.plan.split} split"])
+    return comparison.write(), sorted(problems)
+
+
+def format_summary(summary: dict[str, Any]) -> str:
+    """Each policy's figures after the last step."""
+
+    def cell(figure: Any) -> str:
+        figure = figure[-1] if isinstance(figure, list) else figure
+        if not figure:
+            return "n/a"
+        return f"{figure['mean']:.3f}" + (" [{:.3f}, {:.3f}]".format(*figure["interval"]) if figure["interval"] else "")
+
+    first = next(iter(summary["policies"].values()))
+    columns = [name for name in COLUMNS if name in first]
+    rows = [["", *(COLUMNS[name] for name in columns)]]
+    rows += [[name, *(cell(policy[column]) for column in columns)] for name, policy in summary["policies"].items()]
+    return "\n".join(
+        [
+            f"After {len(first['error']) - 1} views, from {summary['starts']} snippets of {summary['scenes']} scenes "
+            f"with a mean error of {first['error'][0]['mean']:.3f} m²",
+            aligned(rows),
+            "In brackets: 95% intervals over scenes." if summary["scenes"] > 1 else "One scene gives no intervals.",
+            *(
+                f"{name} trained on {len(run['training_scenes'])} of these scenes; --split test leaves them out."
+                for name, run in summary["runs"].items()
+                if run["training_scenes"]
+            ),
+        ]
+    )

@@ -1,0 +1,192 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from cache.meshes import encode_ply
+from cache.reader import open_cache
+from cache.records import Mesh
+from cache.transforms import read_transforms
+from models.cameras import camera_from_array
+from models.evl.grid import grid_pose
+from models.oracle.oracle import Oracle
+from models.poses import invert, look, transform
+from pipeline.cli import main
+from stages.cache_evl_inputs import snippet_evidence
+from stages.label_settings import LabelSettings
+from stages.plan_policies import Policy
+from stages.plan_results import summarise
+from stages.plan_rollout import Rollout
+from stages.plan_settings import PlanSettings
+from tests.shards import make_snippet, room_mesh, write_scene
+
+LABEL = {"camera": {"scale": 0.1}, "candidates": {"count": 12}}
+CONFIG = "workers = 1\n[label]\ncamera.scale = 0.1\ncandidates.count = 12\n"
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    return Oracle(room_mesh().vertices, room_mesh().faces, threads=1)
+
+
+@pytest.fixture
+def rollout(oracle):
+    return Rollout(make_snippet(), oracle, LabelSettings(**LABEL), points_per_view=100)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    """Six scenes of one snippet, their cache, and a run trained on it."""
+    root = tmp_path_factory.mktemp("plan")
+    (root / "config.toml").write_text(CONFIG)
+    for scene in range(6):
+        write_scene(root / "data", str(scene), snippets=1)
+    for arguments in (
+        ["label", "--shards", root / "data"],
+        ["cache-evl", "--shards", root / "data", "--evidence-only"],
+        ["train-from-cache", "--head", "vin-v2", "--epochs", 1, "--out", root / "run"],
+    ):
+        assert invoke(root, *arguments, "--cache", root / "cache").exit_code == 0
+    return root
+
+
+def invoke(root, *arguments):
+    return CliRunner().invoke(
+        main, [*map(str, arguments), "--config", str(root / "config.toml")], catch_exceptions=False
+    )
+
+
+def plan(root, out, policies, *flags, shards=None):
+    return invoke(
+        root, "plan", "--shards", shards or root / "data", "--policy", policies, "--steps", 2, "--out", out, *flags
+    )
+
+
+def results(out):
+    return json.loads((out / "plan.json").read_text())
+
+
+def test_reported_errors_are_those_of_the_written_poses_scored_afresh(root, tmp_path, oracle):
+    assert plan(root, tmp_path, "oracle,coverage,random").exit_code == 0
+    document, cache = results(tmp_path), open_cache(root / "cache")
+    assert (document["starts"], document["scenes"]) == (6, 6)
+    assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")
+    for policy, by_key in document["rollouts"].items():
+        for key, figures in by_key.items():
+            poses, cameras = read_transforms(tmp_path / "poses" / policy / key / "transforms.json")
+            camera, points = camera_from_array(cameras[0]), [cache[key]["points"]]
+            for pose, depth in zip(poses, oracle.index.render(poses, camera)[0], strict=True):
+                points.append(transform(pose, (camera.rays() * depth[..., None])[depth > 0]))
+            afresh = [oracle.begin(np.concatenate(points[: step + 1])).error for step in range(3)]
+            np.testing.assert_allclose(np.add(figures["accuracy"], figures["completeness"]), afresh, rtol=1e-3)
+            if policy == "oracle":
+                np.testing.assert_allclose(poses[0], cache[key]["world_from_camera"][cache[key]["rri"].argmax()])
+    final = {name: policy["error"][-1]["mean"] for name, policy in document["policies"].items()}
+    assert final["oracle"] < final["coverage"] < final["random"]
+
+
+def test_a_step_updates_all_that_a_head_sees(rollout):
+    first, snippet = rollout.sample(), rollout.snippet
+    np.testing.assert_equal(dict(rollout.volumes(False)), snippet_evidence(snippet).arrays())
+    rollout.take(3)
+    second, volumes, pose = rollout.sample(), rollout.volumes(False), first["world_from_camera"][3]
+    assert (
+        len(second["points"]) == len(second["obs_count"]) == len(second["inv_dist_std"]) == len(first["points"]) + 100
+    )
+    assert (second["views_so_far"], len(rollout.points)) == (2, len(first["points"]) + 24 * 24)
+    np.testing.assert_array_equal(second["trajectory"], [*first["trajectory"], pose])
+    assert np.linalg.norm(second["world_from_camera"][:, :3, 3] - pose[:3, 3], axis=1).max() <= 1.8
+    np.testing.assert_allclose(volumes["world_from_voxel"], grid_pose(second["world_from_reference"]))
+    cells = np.floor((transform(invert(volumes["world_from_voxel"]), second["points"]) - [-2, 0, -2]) * 12).astype(int)
+    inside = cells[((cells >= 0) & (cells < 48)).all(axis=1)]
+    assert len(inside) > 20
+    assert set(map(tuple, inside[:, ::-1])) == set(map(tuple, np.argwhere(volumes["occ_input"])))
+
+
+def test_the_networks_volumes_keep_their_grid_and_gain_evidence(oracle):
+    network = snippet_evidence(make_snippet()).arrays() | {"occ_pr": np.full((48, 48, 48), 0.5)}
+    rollout = Rollout(make_snippet(), oracle, LabelSettings(**LABEL), 100, network)
+    rollout.take(0)
+    volumes = rollout.volumes(True)
+    np.testing.assert_array_equal(volumes["world_from_voxel"], network["world_from_voxel"])
+    assert volumes["occ_pr"] is network["occ_pr"]
+    assert volumes["free_input"].sum() > network["free_input"].sum()
+
+
+def test_the_camera_turns_round_at_a_dead_end(rollout):
+    rollout.candidates.world_from_camera[0] = look([4.75, -4.5, 1.5], 0.0)
+    rollout.take(0)
+    assert len(rollout.candidates.draw) == 12
+    assert rollout.sample()["world_from_reference"][0, 2] == pytest.approx(-1)
+
+
+def test_coverage_counts_the_pixels_that_the_whole_reconstruction_leaves_empty(rollout):
+    rollout.take(0)
+    pixels, seen = rollout.camera.project(transform(invert(rollout.candidates.world_from_camera), rollout.points))
+    empty = [24 * 24 - len(np.unique(np.rint(view[shown]), axis=0)) for view, shown in zip(pixels, seen, strict=True)]
+    np.testing.assert_allclose(Policy("coverage").scores(rollout, PlanSettings(coverage_side=24), "cpu"), empty, atol=1)
+
+
+def test_a_run_plans_on_its_held_out_scenes_and_its_training_scenes_are_named(root, tmp_path):
+    summary = json.loads(plan(root, tmp_path / "test", f"{root / 'run'},random", "--split", "test", "--json").stdout)
+    assert {rollout["scene"] for rollout in results(tmp_path / "test")["rollouts"]["run"].values()} == {"2"}
+    before, *_, after = (step["mean"] for step in summary["policies"]["run"]["error"])
+    assert after < before
+    assert (
+        "run trained on 1 of these scenes" in plan(root, tmp_path / "seen", root / "run", shards=root / "data/0").output
+    )
+
+
+def test_policies_added_later_or_on_other_threads_give_the_same_comparison(root, tmp_path):
+    plan(root, tmp_path / "together", "random,coverage", "--threads", 2)
+    for policy in ("random", "coverage"):
+        plan(root, tmp_path / "apart", policy)
+    assert results(tmp_path / "apart") == results(tmp_path / "together")
+    refused = plan(root, tmp_path / "apart", "random", "--seed", 1)
+    assert (refused.exit_code, "label.seed was 0 and is now 1" in refused.output) == (1, True)
+    assert plan(root, tmp_path / "apart", "random", "--seed", 1, "--overwrite").exit_code == 0
+    assert [path.name for path in (tmp_path / "apart" / "poses").iterdir()] == ["random"]
+
+
+def test_stored_states_are_labelled_samples_that_train(root, tmp_path, oracle):
+    store = shutil.copytree(root / "cache", tmp_path / "cache")
+    for _ in range(2):
+        assert plan(root, tmp_path / "out", "coverage", "--store-states", store).exit_code == 0
+    cache = open_cache(store)
+    start, first, second = (cache[key] for key in list(cache)[:3])
+    assert (len(cache), [int(sample["views_so_far"]) for sample in (start, first, second)]) == (18, [1, 2, 3])
+    assert {name: first[name].dtype for name in first} == {name: start[name].dtype for name in start}
+    afresh = oracle.score(second["points"], second["world_from_camera"], camera_from_array(second["camera"]))
+    np.testing.assert_allclose(second["rri"], afresh.rri, atol=1e-3)
+    trained = invoke(
+        root, "train-from-cache", "--cache", store, "--head", "vin-v2", "--epochs", 1, "--out", tmp_path / "run"
+    )
+    assert trained.exit_code == 0, trained.output
+    refused = plan(root, tmp_path / "other", "coverage", "--store-states", store, "--mesh-up", "y")
+    assert (refused.exit_code, "labelled with other settings" in refused.output) == (1, True)
+
+
+def test_bad_scenes_and_policies_are_named_and_the_rest_is_planned(root, tmp_path):
+    data = shutil.copytree(root / "data", tmp_path / "data")
+    (data / "0" / "scene_ply_0.ply").unlink()
+    (data / "1" / "scene_ply_1.ply").write_bytes(encode_ply(Mesh(room_mesh().vertices * 100, room_mesh().faces)))
+    result = plan(root, tmp_path / "out", "random", shards=data)
+    assert (result.exit_code, results(tmp_path / "out")["scenes"]) == (1, 4)
+    assert "scene_ply_0.ply" in result.output
+    assert "scene_ply_1.ply" in result.output
+    assert "'orcale' is not oracle, coverage, random or a run" in plan(root, tmp_path / "out", "orcale").output
+
+
+def test_the_summary_pairs_starts_and_resamples_scenes():
+    def course(scene, *errors):
+        return {"scene": scene, "accuracy": [0, 0], "completeness": errors, "views": 1, "metres": 1}
+
+    oracle = {"a": course("1", 10, 2), "b": course("2", 4, 2), "unshared": course("3", 9, 0)}
+    summary = summarise({"oracle": oracle, "coverage": {"a": course("1", 10, 6), "b": course("2", 4, 3)}})
+    coverage = summary["policies"]["coverage"]
+    assert (summary["starts"], coverage["error"][1]) == (2, {"mean": 4.5, "interval": (3, 6)})
+    assert coverage["relative_error"][1]["mean"] == pytest.approx(0.675)
+    assert coverage["share_of_oracle_reduction"] == {"mean": 0.5, "interval": (0.5, 0.5)}
+    assert summary["policies"]["oracle"]["error_over_coverage"]["mean"] == pytest.approx(2 / 4.5)
