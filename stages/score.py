@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
@@ -33,8 +32,10 @@ def score_files(mesh: str, points: str, cameras: str, settings: LabelSettings, d
     with _naming(cameras):
         parts = [reconstruction.score(views.world_from_camera[chosen], camera) for camera, chosen in by_camera.items()]
     order = np.argsort(np.concatenate(list(by_camera.values())))
-    per_view = [name for name, value in vars(parts[0]).items() if np.ndim(value)]
-    return replace(parts[0], **{name: np.concatenate([vars(part)[name] for part in parts])[order] for name in per_view})
+    joined = dict(vars(parts[0]))
+    for name in [name for name, value in joined.items() if np.ndim(value)]:
+        joined[name] = np.concatenate([vars(part)[name] for part in parts])[order]
+    return Scores(**joined)
 
 
 @contextmanager
