@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from cache import atek_layout as layout
 from cache import files
@@ -26,7 +26,7 @@ def find_shards(pattern: str) -> list[str]:
     url = files.absolute(pattern)
     try:
         names = [url] if files.exists(url) else list(islice(braceexpand(url, escape=False), MAX_PATTERN_NAMES + 1))
-    except UnbalancedBracesError:
+    except ValueError:
         raise DataError(f"{pattern}: no such file or folder, and its braces do not pair up") from None
     if len(names) > MAX_PATTERN_NAMES:
         raise DataError(f"{pattern} expands to more than the limit of {MAX_PATTERN_NAMES:,} names")

@@ -88,7 +88,7 @@ def _box_fields(
     boxes: Sequence[ObjectBox], times: np.ndarray, seen: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray | bytes]]:
     names = np.array([box.category for box in boxes])
-    columns = {
+    columns: dict[str, np.ndarray] = {
         "instance_ids": np.array([box.instance_id for box in boxes], np.int64),
         "category_ids": np.array(
             [layout.CATEGORIES.index(name) if name in layout.CATEGORIES else 0 for name in names], np.int64

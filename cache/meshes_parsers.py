@@ -110,7 +110,8 @@ def _ply_table(element: _Element, body: memoryview, start: int, as_doubles: bool
 
     def scan(rows: int) -> tuple[np.ndarray, int]:
         """(rows, properties, 2): where each one's values begin, and how many there are."""
-        spans, position = [], start
+        spans: list[int] = []
+        position = start
         try:
             for _ in range(rows):
                 for (value, _), reader in zip(stored, readers, strict=True):

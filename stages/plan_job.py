@@ -64,14 +64,14 @@ def prepare_job(
 ) -> PlanJob:
     """Scenes are split by the runs' own rule if there are runs, and else by `split`."""
     engine_class(device)
-    found, network = tuple(find_policies(policies)), evl and check_checkpoint(evl)
+    found, network = tuple(find_policies(policies)), check_checkpoint(evl) if evl else None
     job = PlanJob(out, found, plan, label, split or SplitSettings(), meshes, store, device, evl, network)
     scorers = {policy.name: policy.scorer(device) for policy in found if policy.run}
     for name, scorer in scorers.items():
         if scorer.record.needs_network and not evl:
             raise InputError(f"the head of {name} reads the volumes of EVL's network; pass its --checkpoint")
-        if changes := scorer.record.network_changes(network):
-            raise InputError(f"the head of {name} was trained on another network: {changes[0]}")
+        if other := scorer.record.network_changes(network):
+            raise InputError(f"the head of {name} was trained on another network: {other[0]}")
         if changes := _label_changes(scorer.record.binner.provenance.labels, label):
             feedback.say(f"{name} was trained on other labels than those of the [label] table: {changes}.")
     if rules := {scorer.record.binner.provenance.split for scorer in scorers.values()}:

@@ -57,7 +57,7 @@ def _walls(inside: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
     """Each wall's frame (x along it, y into the room) and length."""
     (x0, y0), (x1, y1) = inside
     for turns, corner in enumerate([(x0, y0), (x1, y0), (x1, y1), (x0, y1)]):
-        yield placement(*corner, yaw=turns * np.pi / 2), (x1 - x0, y1 - y0)[turns % 2]
+        yield placement(*corner, 0, turns * np.pi / 2), (x1 - x0, y1 - y0)[turns % 2]
 
 
 def _room_shell(
@@ -94,7 +94,8 @@ def _door_lining(doorway: Doorway, wall: float) -> np.ndarray:
     """The jambs, lintel and threshold, facing into the opening."""
     half = (doorway.end - doorway.start) / 2
     lining = box([-wall / 2, -half, 1], [wall / 2, half, 1 + doorway.height])[2:, ::-1]
-    return transform(placement(*doorway.centre, z=-1, yaw=doorway.axis * np.pi / 2), lining)
+    x, y = doorway.centre
+    return transform(placement(x, y, -1, doorway.axis * np.pi / 2), lining)
 
 
 def _furnish(rng: Generator, inside: np.ndarray, doorways: list[Doorway], plan: FloorPlan) -> list[Piece]:
@@ -108,7 +109,8 @@ def _furnish(rng: Generator, inside: np.ndarray, doorways: list[Doorway], plan: 
 
     def free(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         yaw = rng.integers(4) * np.pi / 2 + (rng.normal(0, 0.4) if rng.random() < 0.35 else 0)
-        return placement(*rng.uniform(*inside), yaw=yaw) @ placement(*-(low + high)[:2] / 2)
+        x, y = rng.uniform(*inside)
+        return placement(x, y, 0, yaw) @ placement(*-(low + high)[:2] / 2)
 
     def place(maker: Maker, is_free: bool, obstacles: list[np.ndarray]) -> None:
         group = maker(rng)
@@ -138,7 +140,8 @@ def _furnish(rng: Generator, inside: np.ndarray, doorways: list[Doorway], plan: 
     for maker in [make.window] * int(rng.integers(3)) + [make.picture] * rng.poisson(size.sum() / 4):
         place(maker, False, taken)
     if rng.random() < 0.7:
-        pieces += [piece.moved(placement(*inside.mean(axis=0), z=plan.height)) for piece in make.pendant(rng)]
+        x, y = inside.mean(axis=0)
+        pieces += [piece.moved(placement(x, y, plan.height)) for piece in make.pendant(rng)]
     return pieces
 
 

@@ -42,8 +42,8 @@ def dress_mesh(rng: Generator, vertices: np.ndarray, faces: np.ndarray) -> Scene
     """Paints a bare mesh. Connected parts of furniture's size become objects, and larger ones blank walls."""
     _, depth, height = np.ptp(vertices, axis=0)
     if not 1 < height < 200 or depth < 4.5 < height:
-        size = " x ".join(f"{side:.3g}" for side in np.ptp(vertices, axis=0))
-        raise InputError(f"the mesh measures {size} m, which is not like a building with z up; {MESH_HINT}")
+        sides = " x ".join(f"{side:.3g}" for side in np.ptp(vertices, axis=0))
+        raise InputError(f"the mesh measures {sides} m, which is not like a building with z up; {MESH_HINT}")
     normals = area_vectors(vertices, faces)
     is_level = np.abs(normals[:, 2]) > 0.95 * np.linalg.norm(normals, axis=1)
     heights = vertices[faces, 2].mean(axis=1)
