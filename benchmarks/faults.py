@@ -162,6 +162,8 @@ def is_alive(process):
 
 def report(title, count, trials, seed):
     """Run `count` of the trials in turn, print the tally, and return how many went wrong."""
+    if not count:
+        return 0
     tally, wrong, began = Counter(), 0, time.perf_counter()
     gc.freeze()
     for number in range(count):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -19,6 +20,7 @@ from uuid import uuid4
 
 import dask
 from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
+from distributed.protocol.pickle import dumps
 from threadpoolctl import threadpool_limits
 
 from cache.errors import DataError
@@ -60,6 +62,8 @@ def _local_cluster(workers: int, threads: int) -> Iterator[str]:
     variables = dict.fromkeys(_THREAD_VARIABLES, threads)
     with ExitStack() as stack:
         stack.callback(_restore_environment, dict(os.environ))
+        # Python frees a killed worker's semaphores by itself, and need not say so.
+        os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
         stack.enter_context(dask.config.set({**_QUIET, "distributed.nanny.pre-spawn-environ": variables}))
         with _interrupts_held():
             cluster = LocalCluster(
@@ -154,8 +158,7 @@ def distribute(
         for depth, worker in product((1, 2), sorted(workers)):
             if load[worker] < depth and backlog.left > (depth - 1) * len(workers):
                 unit = backlog.take(worker)
-                call = partial(_on_worker, work, unit, threads)
-                future = client.submit(call, key=f"unit-{uuid4().hex}", workers=[worker], allow_other_workers=True)
+                future = _submit(client, partial(_on_worker, work, unit, threads), worker)
                 running[future] = worker, unit
                 load[worker] += 1
                 future.add_done_callback(finished.put)
@@ -164,6 +167,16 @@ def distribute(
         except Empty:
             continue
         yield _outcome(running.pop(future)[1], future)
+
+
+def _submit(client: Client, call: Callable[[], Any], worker: str) -> Future:
+    """The call is unpacked inside the task, where a failed import is an error; in Dask's own hands it is a hang.
+
+    A lambda travels by value, so the scheduler needs none of our code.
+    """
+    packed = dumps(call)
+    key = f"unit-{uuid4().hex}"
+    return client.submit(lambda: pickle.loads(packed)(), key=key, workers=[worker], allow_other_workers=True)
 
 
 def _workers(client: Client) -> set[str]:

@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from importlib import import_module
 
 import psutil
 import pytest
@@ -50,6 +51,15 @@ def test_a_local_cluster_keeps_to_loopback_and_its_threads_and_leaves_nothing(mo
         assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
     assert len(workers - {me.pid}) == 2 and not any(map(psutil.pid_exists, workers))
     assert dict(os.environ) == environment
+
+
+def test_workers_that_lack_the_code_are_a_clear_error(tmp_path, monkeypatch):
+    (tmp_path / "only_here.py").write_text("def work(unit, threads): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    work = import_module("only_here").work
+    (tmp_path / "only_here.py").unlink()
+    with pytest.raises(DataError, match=r"No module named 'only_here'.*same version"):
+        list(run_units(work, range(4), Compute(2), description="test"))
 
 
 @pytest.fixture
