@@ -165,6 +165,9 @@ class Catalog:
     def accepts(self, fingerprint: str) -> bool:
         return self.settings is not None and fingerprint in self.settings.variants
 
+    def ledger_entries(self) -> dict[str, list[str]]:
+        return {digest: [unit.shard.url, unit.fingerprint] for digest, unit in self.units.items()}
+
     def lost(self) -> dict[str, str]:
         """By digest, the URL of each shard whose unit was complete once and has no record now."""
         return {

@@ -94,9 +94,8 @@ def _repair(catalog: Catalog, damaged: dict[str, str]) -> None:
     lost = catalog.lost()
     bad = [catalog.units.pop(digest) for digest in damaged]
     if bad or lost or catalog.damage:
-        done = {digest: [unit.shard.url, unit.fingerprint] for digest, unit in catalog.units.items()}
         urls = [*lost.values(), *(unit.shard.url for unit in bad)]
-        Ledger(done, catalog.ledger.waiting | dict.fromkeys(urls)).write(cache, stage)
+        Ledger(catalog.ledger_entries(), catalog.ledger.waiting | dict.fromkeys(urls)).write(cache, stage)
     writer.sweep(catalog)
     unreadable = [files.base_name(files.parent(url)) for url in catalog.damage]
     for name in [*(unit.name for unit in bad), *filter(UNIT_NAME.fullmatch, unreadable)]:

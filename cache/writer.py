@@ -122,3 +122,11 @@ def write_samples(
     for other in files.list_folder(files.join(url, stage)):
         if f"-{source.digest[:12]}-" in other and other != written and UNIT_NAME.fullmatch(other):
             discard(url, stage, other)
+
+
+def note_done(cache: str, stage: str) -> None:
+    """After the last `write_samples`: enter the stage's units in its ledger, so that losing one is noticed."""
+    catalog = Catalog.read(cache, stage)
+    if catalog.units:
+        catalog.ledger.done |= catalog.ledger_entries()
+        catalog.ledger.write(cache, stage)

@@ -86,7 +86,6 @@ class StageRun:
 
     def _write_ledger(self, forget: Collection[str] = ()) -> None:
         stored = Ledger.read(self._cache, self._stage.name)
-        units = self._catalog.units
         done = {
             digest: entry
             for digest, entry in stored.done.items()
@@ -94,7 +93,7 @@ class StageRun:
             and self._catalog.accepts(entry[1])
             and self._digests.get(entry[0], digest) == digest
         }
-        done |= {digest: [unit.shard.url, unit.fingerprint] for digest, unit in units.items()}
+        done |= self._catalog.ledger_entries()
         waiting = {
             url: why for url, why in stored.waiting.items() if url not in self._shards and url not in self._deleted
         }

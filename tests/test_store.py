@@ -158,6 +158,13 @@ def test_unfinished_units_do_not_count_and_go_only_when_old(cache):
     assert not record.parent.exists() and mine.exists()
 
 
+def test_a_noted_unit_cannot_vanish_unnoticed(cache):
+    writer.note_done(str(cache), "label")
+    next(cache.glob("label/*/zarr.json")).unlink()
+    with pytest.raises(DataError, match="is lost"):
+        open_cache(cache)
+
+
 def test_a_file_appears_whole_or_not_at_all(tmp_path):
     url = str(tmp_path / "new" / "file")
     files.write_bytes(url, b"first")
