@@ -44,9 +44,8 @@ def compare(name, cases):
             row.append(race.timed(score, mesh, eye, seed)[1])
         rows.append(row)
     peer, faces, surface = np.mean(rows, axis=0)
-    print(
-        f"{name}: peer {peer:.2f}, faces {faces:.3f} ({peer / faces:.1f}x), surface {surface:.3f} ({peer / surface:.1f}x)"
-    )
+    ours = f"faces {faces:.3f} ({peer / faces:.1f}x), surface {surface:.3f} ({peer / surface:.1f}x)"
+    print(f"{name}: peer {peer:.2f}, {ours}")
 
 
 def pytorch3d(python, seed):
