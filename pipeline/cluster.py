@@ -19,7 +19,7 @@ from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
 import dask
-from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
+from distributed import Client, Future, KilledWorker, LocalCluster, Security, get_worker
 from distributed.protocol.pickle import dumps
 from threadpoolctl import threadpool_limits
 
@@ -48,16 +48,18 @@ _one_unit_at_a_time = threading.Lock()
 def connect(scheduler: str | None, workers: int, threads: int) -> Iterator[Client]:
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # What it would log, we report.
     with ExitStack() as stack:
-        address = scheduler or stack.enter_context(_local_cluster(workers, threads))
+        # A Dask cluster runs whatever it is sent, and on a shared machine loopback is open to every user.
+        security = None if scheduler else Security.temporary()
+        address = scheduler or stack.enter_context(_local_cluster(workers, threads, security))
         try:
-            client = stack.enter_context(Client(address, set_as_default=False))
+            client = stack.enter_context(Client(address, security=security, set_as_default=False))
         except (OSError, ValueError) as error:
             raise DataError(f"cannot reach the Dask scheduler at {address}: {error}") from error
         yield client
 
 
 @contextmanager
-def _local_cluster(workers: int, threads: int) -> Iterator[str]:
+def _local_cluster(workers: int, threads: int, security: Security | None) -> Iterator[str]:
     # This also replaces Dask's MALLOC_TRIM_THRESHOLD_, under which every large array is fetched from the system anew.
     variables = dict.fromkeys(_THREAD_VARIABLES, threads)
     with ExitStack() as stack:
@@ -70,6 +72,8 @@ def _local_cluster(workers: int, threads: int) -> Iterator[str]:
                 n_workers=workers,
                 threads_per_worker=1,
                 host=LOOPBACK,
+                protocol="tls",
+                security=security,
                 scheduler_port=0,
                 dashboard_address=f"{LOOPBACK}:0",
                 scheduler_kwargs={"dashboard": False},

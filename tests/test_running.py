@@ -53,6 +53,19 @@ def test_a_local_cluster_keeps_to_loopback_and_its_threads_and_leaves_nothing(mo
     assert dict(os.environ) == environment
 
 
+def test_a_local_cluster_admits_no_client_without_its_key():
+    from distributed import Client, Security
+
+    from pipeline.cluster import connect
+
+    with connect(None, 1, 1) as client:
+        assert len(client.nthreads()) == 1
+        with pytest.raises(OSError):
+            Client(client.scheduler.address, security=Security.temporary(), timeout=1, set_as_default=False)
+        with pytest.raises(OSError):
+            Client(client.scheduler.address.replace("tls:", "tcp:"), timeout=1, set_as_default=False)
+
+
 def test_workers_that_lack_the_code_are_a_clear_error(tmp_path, monkeypatch):
     (tmp_path / "only_here.py").write_text("def work(unit, threads): ...")
     monkeypatch.syspath_prepend(tmp_path)
