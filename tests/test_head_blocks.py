@@ -10,7 +10,7 @@ from models.binner import BinnerSettings, Provenance, fit_bins
 from models.heads.blocks import Attention, LearnedFourier
 from models.heads.coral import CoralLayer, class_probabilities, exceeds, rank_score
 from models.heads.loss_settings import LossSettings
-from models.heads.losses import Objective, ranking_loss
+from models.heads.losses import Objective, ranking_loss, regret_loss
 from models.heads.optimizer import AdamW
 from models.heads.pose_encoders import r6d, relative_poses, shell, spherical_harmonics
 from models.poses import look
@@ -114,6 +114,11 @@ def test_objective_equals_its_formula_on_the_real_candidates(options):
     weights = 1 - blend + blend * (0.2 + 0.8 * coverage[mask].numpy())
     assert total.item() == pytest.approx(np.average(each, weights=weights), rel=1e-5)
     assert plain.item() == pytest.approx(-np.log(right).sum(1).mean(), rel=1e-5)
+
+
+def test_regret_loss_is_the_expected_regret_of_the_real_candidates():
+    values, rri = torch.tensor([[1.0, 3.0, 9.0]]).log(), torch.tensor([[0.6, 0.2, 0.9]])
+    assert regret_loss(values, rri, torch.tensor([[True, True, False]])).item() == pytest.approx(0.75 * 0.4)
 
 
 def test_ranking_loss_ignores_padding_and_snippets_that_gain_nothing():

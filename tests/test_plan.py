@@ -166,6 +166,8 @@ def test_stored_states_are_labelled_samples_that_train(root, tmp_path, oracle):
     assert trained.exit_code == 0, trained.output
     refused = plan(root, tmp_path / "other", "coverage", "--store-states", store, "--mesh-up", "y")
     assert (refused.exit_code, "labelled with other settings" in refused.output) == (1, True)
+    shutil.rmtree(next(path for path in (store / "rollout").iterdir() if path.is_dir()))
+    assert CliRunner().invoke(main, ["verify", "--cache", str(store)]).exit_code == 1
 
 
 def test_bad_scenes_and_policies_are_named_and_the_rest_is_planned(root, tmp_path):

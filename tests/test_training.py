@@ -63,6 +63,7 @@ TRAIN_OPTIONS = [
     {"auxiliary": "huber", "coverage_blend": 0.6, "select": "loss"},
     {"auxiliary": "mse", "weight_decay": 0.013},
     {"ranking_weight": 1.0, "ranking_sharpness": 2.0, "coral_weight": 0},
+    {"regret_weight": 1.0, "coral_weight": 0},
     {"precision": "bf16"},
 ]
 

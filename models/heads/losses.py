@@ -36,6 +36,12 @@ def ranking_loss(values: Tensor, rri: Tensor, mask: Tensor, sharpness: float) ->
     return -(shares * log_chances).sum() / (best > 0).sum().clamp_min(1)
 
 
+def regret_loss(values: Tensor, rri: Tensor, mask: Tensor) -> Tensor:
+    """The mean regret of choosing at random by the softmax over each snippet's `values` (B, N)."""
+    chances = values.masked_fill(~mask, -1e30).softmax(-1)
+    return (rri.masked_fill(~mask, -1e30).amax(-1) - (chances * rri).sum(-1)).mean()
+
+
 class Objective(nn.Module):
     """The weighted sum of the losses that the settings ask for. Batches need `mask`, `rri` and `label`."""
 
@@ -80,4 +86,6 @@ class Objective(nn.Module):
         if settings.ranking_weight:
             ranking = ranking_loss(logits.mean(-1), batch["rri"], mask, settings.ranking_sharpness)
             total = total + settings.ranking_weight * ranking
+        if settings.regret_weight:
+            total = total + settings.regret_weight * regret_loss(logits.mean(-1), batch["rri"], mask)
         return total, (plain.detach() * shares).sum()

@@ -109,6 +109,7 @@ def compare_policies(
     job: "PlanJob", shards: Sequence[str], compute: Compute, overwrite: bool = False
 ) -> tuple[dict[str, Any], list[str]]:
     """Run the job and write its results. Returns their summary, and what could not be done."""
+    from cache.writer import note_done
     from stages.plan import plan_shard
     from stages.plan_results import Comparison
 
@@ -123,6 +124,8 @@ def compare_policies(
             problems += [f"{outcome.unit}: snippet {key}: {reason}" for key, reason in outcome.value.rejected.items()]
         else:
             problems.append(str(outcome.error))
+    if job.store:
+        note_done(job.store, "rollout")
     if not comparison.rollouts[job.policies[0].name]:
         fail_for(sorted(problems) or [f"no scene of these shards is in the {job.plan.split} split"])
     return comparison.write(), sorted(problems)
