@@ -19,7 +19,7 @@ HEADS = {
     "sphereformer": ("sphereformer_settings:SphereFormerSettings", "sphereformer:SphereFormerHead"),
     "sightline": ("sightline_settings:SightlineSettings", "sightline:Sightline"),
 }
-DEFAULT_HEAD = "vin-v2"
+DEFAULT_HEAD = "sightline"
 
 
 class HeadSettings(Settings):

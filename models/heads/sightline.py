@@ -1,0 +1,128 @@
+"""The sightline head: complete the floor plan, then follow each candidate's sight lines across it until they stop."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from models.heads.base import Arrays, Batch, Head, Sample
+from models.heads.blocks import trunk
+from models.heads.sightline_map import FAN_CHANNELS, PLAN_CHANNELS, RANGES, SIDE, sightline_features
+from models.heads.sightline_settings import SightlineSettings
+
+_LEVELS = 4
+
+
+class Residual(nn.Module):
+    """Starts as the identity, which lets the network train without norms."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = nn.Conv2d(width, width, 3, padding=1), nn.Conv2d(width, width, 3, padding=1)
+        nn.init.zeros_(self.second.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x.relu()).relu_())
+
+
+class PlanNetwork(nn.Module):
+    """A U-Net from the plan (B, 13, y, x) to features (B, outputs, y, x), and one vector (B, context) for it all."""
+
+    places: Tensor
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        widths = [width * (level + 1) for level in range(_LEVELS)]
+        self.context = widths[-1]
+        axis = (torch.arange(SIDE) + 0.5) * 2 / SIDE - 1
+        y, x = torch.meshgrid(axis, axis, indexing="ij")
+        self.register_buffer("places", torch.stack([x, y, x.hypot(y)])[None], persistent=False)
+        self.stem = nn.Conv2d(PLAN_CHANNELS + 3, width, 3, padding=1)
+        self.down = nn.ModuleList(
+            nn.Sequential(nn.ReLU(), nn.Conv2d(fine, coarse, 4, 2, 1), Residual(coarse))
+            for fine, coarse in pairwise(widths)
+        )
+        self.overview, self.middle = nn.Linear(self.context, self.context), Residual(self.context)
+        self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for coarse, fine in pairwise(widths[::-1]))
+        self.up = nn.ModuleList(Residual(fine) for fine in widths[-2::-1])
+        self.out = nn.Conv2d(width, outputs, 1)
+
+    def forward(self, plan: Tensor) -> tuple[Tensor, Tensor]:
+        x = torch.cat([plan / 128, self.places.expand(len(plan), -1, -1, -1)], 1)
+        x, skips = self.stem(x.contiguous(memory_format=torch.channels_last)), []
+        for down in self.down:
+            skips.append(x)
+            x = down(x)
+        x = self.middle(x + self.overview(x.relu().mean((2, 3)))[..., None, None])
+        context = x.relu().mean((2, 3))
+        for narrow, up in zip(self.narrow, self.up, strict=True):
+            x = up(skips.pop() + F.interpolate(narrow(x), scale_factor=2.0))
+        return self.out(x.relu()), context
+
+
+class Sightline(Head):
+    def __init__(self, settings: SightlineSettings, num_classes: int) -> None:
+        line, hidden = settings.line_width, settings.hidden
+        super().__init__(hidden, num_classes)
+        self.plan = PlanNetwork(settings.plan_width, line)
+        self.fan, self.bearing = nn.Linear(FAN_CHANNELS, line, bias=False), nn.Linear(3, line, bias=False)
+        self.range = nn.Parameter(0.3 * torch.randn(len(RANGES), line))
+        self.step, self.step_before = nn.Linear(line, line), nn.Linear(line, line, bias=False)
+        self.stop = nn.Linear(line, 1)
+        nn.init.constant_(self.stop.bias, -1.5)
+        self.context = nn.Linear(self.plan.context + 6, hidden)
+        self.line, self.worth = nn.Linear(2 * line + 3, hidden), nn.Linear(hidden, hidden)
+        self.trunk = trunk(3 * hidden, hidden, 2, activation="relu")
+
+    def prepare(self, sample: Sample) -> Arrays:
+        return sightline_features(sample)
+
+    def augment(self, batch: Batch) -> Batch:
+        """Half of the snippets, mirrored in the plan's x axis."""
+        mirrored = {
+            "plan": batch["plan"].flip(2),
+            "fans": batch["fans"].flip(2),
+            "cells": _changed(batch["cells"].flip(2), [1], lambda row: SIDE - 1 - row),
+            "bearings": _changed(batch["bearings"].flip(2), [1], torch.neg),
+            "stance": _changed(batch["stance"], [1, 4], torch.neg),
+        }
+        chosen = torch.rand(len(batch["plan"]), device=batch["plan"].device) < 0.5
+        return batch | {
+            name: torch.where(chosen.view(-1, *[1] * (x.ndim - 1)), x, batch[name]) for name, x in mirrored.items()
+        }
+
+    def embed(self, batch: Batch) -> Tensor:
+        features, context = self.plan(batch["plan"])
+        lines = self._follow(self._stretches(features, batch))
+        stance = batch["stance"]
+        context = self.context(torch.cat([context[:, None].expand(-1, stance.shape[1], -1), stance], -1))
+        lines = (self.line(torch.cat([lines, batch["bearings"]], -1)) + context[:, :, None]).relu_()
+        lines = self.worth(lines).relu_()
+        # One line through a far doorway can make a view, hence the maximum.
+        return self.trunk(torch.cat([lines.mean(2), lines.amax(2), context.relu()], -1))
+
+    def _stretches(self, features: Tensor, batch: Batch) -> Tensor:
+        """(B, N, columns, ranges, width): the plan's features under each stretch of each line, and its own."""
+        cells = batch["cells"].long()
+        first = torch.arange(len(cells), device=cells.device).view(-1, 1, 1, 1) * SIDE**2
+        index = first + cells[..., 1] * SIDE + cells[..., 0]
+        under = features.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, index.flatten()).view(*index.shape, -1)
+        along = self.bearing(batch["bearings"]).unsqueeze(-2) + self.range.to(under.dtype)
+        return (under + self.fan(batch["fans"] / 128) + along).relu_()
+
+    def _follow(self, stretches: Tensor) -> Tensor:
+        """(B, N, columns, 2 width): what a line passes, and where it ends, each by its chance of getting that far."""
+        x = (self.step(stretches) + F.pad(self.step_before(stretches), (0, 0, 1, -1))).relu_()
+        stops = self.stop(x)[..., 0].float()
+        passes = F.logsigmoid(-stops)
+        reached = (passes.cumsum(-1) - passes).exp()
+        chances = torch.stack([0.3 * reached, reached * stops.sigmoid()], -2)
+        return (chances.to(x.dtype) @ x).flatten(-2)
+
+
+def _changed(x: Tensor, columns: list[int], change: Callable[[Tensor], Tensor]) -> Tensor:
+    return torch.stack(
+        [change(column) if index in columns else column for index, column in enumerate(x.unbind(-1))], -1
+    )
