@@ -32,11 +32,11 @@ OUR_LOSSES = {
     name: SightlineSettings.training_defaults[name] for name in ("coral_weight", "ranking_weight", "regret_weight")
 }
 HEADS = {
-    "sightline": ("sightline", {"epochs": 14, "precision": "bf16"}),
+    "sightline": ("sightline", {"epochs": 20, "precision": "bf16"}),
     "sphereformer": ("sphereformer", {"epochs": 1}),
     "vin-v2": ("vin-v2", {"epochs": 30}),
     "vin-v2-our-losses": ("vin-v2", {"epochs": 30, **OUR_LOSSES}),
-    "vin-v1": ("vin-v1", {"epochs": 14}),
+    "vin-v1": ("vin-v1", {"epochs": 20}),
 }
 
 
@@ -100,9 +100,7 @@ def print_rankings(results):
 
 def print_plans(summary):
     policies = summary["policies"]
-    print(
-        f"\nfive views from {summary['starts']} starts, error {policies['oracle']['error'][0]['mean']:.2f} m² at first"
-    )
+    print(f"\nfive views from {summary['starts']} starts at {policies['oracle']['error'][0]['mean']:.2f} m²")
     print("| | error | share of the oracle's reduction | error over coverage's |")
     for name in dict.fromkeys(policy[:-2] if policy[-2] == "-" else policy for policy in policies):
         runs = [policies[run] for run in (name, *(f"{name}-{seed}" for seed in SEEDS)) if run in policies]

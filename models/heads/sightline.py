@@ -62,16 +62,24 @@ class PlanNetwork(nn.Module):
         return self.out(x.relu()), context
 
 
+class AlongLines(nn.Conv2d):
+    """A convolution along the ranges of (B, N, columns, ranges, width). Even at size 1 it beats a matrix product."""
+
+    def __init__(self, inputs: int, outputs: int, size: int) -> None:
+        super().__init__(inputs, outputs, (1, size), padding=(0, size // 2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.flatten(1, 2).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).unflatten(1, x.shape[1:3])
+
+
 class Sightline(Head):
     def __init__(self, settings: SightlineSettings, num_classes: int) -> None:
         line, hidden = settings.line_width, settings.hidden
         super().__init__(hidden, num_classes)
         self.plan = PlanNetwork(settings.plan_width, line)
-        self.fan, self.bearing = nn.Linear(FAN_CHANNELS, line, bias=False), nn.Linear(3, line, bias=False)
+        self.fan, self.bearing = AlongLines(FAN_CHANNELS, line, 1), nn.Linear(3, line, bias=False)
         self.range = nn.Parameter(0.3 * torch.randn(len(RANGES), line))
-        self.step, self.step_before = nn.Linear(line, line), nn.Linear(line, line, bias=False)
-        self.stop = nn.Linear(line, 1)
-        nn.init.constant_(self.stop.bias, -1.5)
+        self.step, self.stop = AlongLines(line, line, 3), AlongLines(line, 1, 1)
         self.context = nn.Linear(self.plan.context + 6, hidden)
         self.line, self.worth = nn.Linear(2 * line + 3, hidden), nn.Linear(hidden, hidden)
         self.trunk = trunk(3 * hidden, hidden, 2, activation="relu")
@@ -114,8 +122,8 @@ class Sightline(Head):
 
     def _follow(self, stretches: Tensor) -> Tensor:
         """(B, N, columns, 2 width): what a line passes, and where it ends, each by its chance of getting that far."""
-        x = (self.step(stretches) + F.pad(self.step_before(stretches), (0, 0, 1, -1))).relu_()
-        stops = self.stop(x)[..., 0].float()
+        x = self.step(stretches).relu()
+        stops = self.stop(x)[..., 0].float() - 1.5  # At first, about one line in five stops at each stretch.
         passes = F.logsigmoid(-stops)
         reached = (passes.cumsum(-1) - passes).exp()
         chances = torch.stack([0.3 * reached, reached * stops.sigmoid()], -2)

@@ -10,7 +10,7 @@ from models.heads.registry import HeadSettings
 class SightlineSettings(HeadSettings):
     name: ClassVar = "sightline"
     training_defaults: ClassVar = {
-        "epochs": 16,
+        "epochs": 20,
         "learning_rate": 3e-3,
         "weight_decay": 0.05,
         "gradient_clip": 2.0,
