@@ -1,7 +1,7 @@
 """`pipeline cache-evl` in both precisions, beside efm3d where it is importable, and the size of what it stores.
 
-    python benchmarks/evl.py                   # one shard; about 3 minutes on two cores with efm3d, 1 without
-    python benchmarks/evl.py --device cuda     # 32 shards
+    python -m benchmarks.evl                   # one shard; about 3 minutes on two cores with efm3d, 1 without
+    python -m benchmarks.evl --device cuda     # 32 shards
 
 The input is a simulated shard of 8 overlapping snippets with ASE's 12,000 points a frame; further shards are copies
 under other keys, and share no work. The weights are seeded noise in the real model, which costs the same time.

@@ -1,6 +1,6 @@
 """How long the inputs take: simulating scenes, reading shards, and loading a mesh of ASE's largest size.
 
-    python benchmarks/inputs.py [--faces 6600000] [--scenes 3]
+    python -m benchmarks.inputs [--faces 6600000] [--scenes 3]
 
 All times are CPU seconds on one thread, with files in the page cache.
 - Simulating: scenes of 20 snippets at the default settings, writing included, after one scene to load the kernels.

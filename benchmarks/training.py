@@ -1,6 +1,6 @@
 """Training speed of each head, and the share of the time spent waiting for data.
 
-    python benchmarks/training.py --cache CACHE --cache EXPORT [--head vin-v2] [--device cuda]
+    python -m benchmarks.training --cache CACHE --cache EXPORT [--head vin-v2] [--device cuda]
 
 Each head runs `train` with its own defaults on each cache, a Zarr store or a WebDataset export, until its default
 epochs are done or `--seconds` have passed (two epochs at least). A rate is training snippets over the time of the

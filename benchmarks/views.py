@@ -105,9 +105,8 @@ def print_plans(summary):
     for name in dict.fromkeys(policy[:-2] if policy[-2] == "-" else policy for policy in policies):
         runs = [policies[run] for run in (name, *(f"{name}-{seed}" for seed in SEEDS)) if run in policies]
         rows = [(run["error"][-1], run["share_of_oracle_reduction"], run["error_over_coverage"]) for run in runs]
-        print(
-            f"| `{name}` | {' | '.join(spread([cell['mean'] for cell in column]) for column in zip(*rows, strict=True))} |"
-        )
+        cells = (spread([cell["mean"] for cell in column]) for column in zip(*rows, strict=True))
+        print(f"| `{name}` | {' | '.join(cells)} |")
 
 
 def print_times(out):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.simd import compiled
+from models.jit import compiled
 
 
 def group_equal_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

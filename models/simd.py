@@ -7,34 +7,18 @@ elements of the flattened array and are not checked.
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _I32 = ir.IntType(32)
 _FLOATS, _INTS, _MASK = (ir.VectorType(lane, LANES) for lane in (ir.FloatType(), _I32, ir.IntType(1)))
 _FUSABLE = ("contract", "nsz")
-
-
-def kernel(function: Function) -> Function:
-    """Compile a function that allocates nothing. Doing without reference counts makes passing arrays free."""
-    return cast(Function, njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
-
-
-def inlined(function: Function) -> Function:
-    """Compile a part of a `kernel`."""
-    return cast(Function, njit(forceinline=True, error_model="numpy", _nrt=False)(function))
-
-
-def compiled(function: Function) -> Function:
-    """Compile a function that may allocate."""
-    return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
 class _Floats(types.Type):

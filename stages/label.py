@@ -104,7 +104,7 @@ def _label(start: _Start, oracle: Oracle, settings: LabelSettings, clock: UnitRe
     with clock.timed("oracle"):
         reconstruction = oracle.begin(sample["points"], region)
         if settings.check_alignment:
-            reconstruction.require_alignment()
+            reconstruction.require_alignment(settings.mesh_up, settings.mesh_scale)
     with clock.timed("candidates"):
         rng, box = (
             random_stream(settings.seed, snippet.scene, snippet.key),

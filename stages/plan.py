@@ -98,7 +98,7 @@ def _roll_out(job: PlanJob, policy: Policy, start: Snippet, oracle: Oracle, netw
     rollout = Rollout(start, oracle, job.label, job.plan.points_per_view, network)
     reconstruction, states = rollout.reconstruction, []
     if job.label.check_alignment:
-        reconstruction.require_alignment()
+        reconstruction.require_alignment(job.label.mesh_up, job.label.mesh_scale)
     if not len(rollout.candidates.draw):
         raise InputError(f"no candidate view survived pruning ({rollout.candidates.describe_removed()})")
     origin = rollout.sample()["world_from_reference"][:3, 3]

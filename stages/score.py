@@ -28,7 +28,7 @@ def score_files(mesh: str, points: str, cameras: str, settings: LabelSettings, d
         region = settings.target.box and Region.between(*settings.target.box)
         reconstruction = oracle.begin(cloud[np.isfinite(cloud).all(axis=1)], region)
         if settings.check_alignment:
-            reconstruction.require_alignment()
+            reconstruction.require_alignment(settings.mesh_up, settings.mesh_scale)
     with _naming(cameras):
         parts = [reconstruction.score(views.world_from_camera[chosen], camera) for camera, chosen in by_camera.items()]
     order = np.argsort(np.concatenate(list(by_camera.values())))

@@ -139,6 +139,11 @@ def test_a_mesh_that_does_not_line_up_gives_no_labels(tmp_path, spoil, diagnosis
         np.testing.assert_allclose(samples(shard, **remedy)[0]["rri"], expected[0]["rri"], atol=1e-4)
 
 
+def test_needless_mesh_options_are_diagnosed_too(tmp_path):
+    with pytest.raises(DataError, match=r"metres \(--mesh-scale 1\) and z up"):
+        label(write_scene(tmp_path)[0], mesh_scale=0.01, mesh_up="y")
+
+
 def test_a_shard_from_ateks_own_writer(shared_data):
     result = label(shared_data / "atek" / "900001" / "shards-0000.tar", camera={}, candidates={})
     assert len(result.samples) == 2 and not result.rejected

@@ -11,6 +11,7 @@ from numba import njit
 from models.cameras import Camera, Fisheye624
 from models.evl.grid import CORNER, DESKTOP_SIDE, EXTENT, LENGTH, feature_camera, grid_pose
 from models.evl.sight import count_views
+from models.jit import compiled
 from models.poses import invert
 
 MAX_FRAME_POINTS = 50_000  # EVL ignores a frame's further rows
@@ -100,7 +101,7 @@ def _clip(start: float, direction: float, side: int, enter: float, leave: float)
     return max(enter, min(low, high)), min(leave, max(low, high))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _mark(
     points: np.ndarray, origin: np.ndarray, pose: np.ndarray, steps: np.ndarray, occupied: np.ndarray, free: np.ndarray
 ) -> int:

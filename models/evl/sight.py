@@ -11,6 +11,7 @@ from numba import njit
 
 from models.cameras import Camera, Fisheye624, fisheye_pixel
 from models.evl.grid import CORNER, LENGTH
+from models.jit import compiled
 from models.poses import invert
 
 _fisheye_pixel = njit(inline="always", error_model="numpy")(fisheye_pixel)
@@ -58,7 +59,7 @@ def _clear_cone(camera: Fisheye624) -> float:
     return float(np.cos(angles[clear - 2, 0]) ** 2) if clear >= 2 else np.inf
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _project(
     pose: np.ndarray,
     side: int,

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 from torch.nn import functional as F
 
+from models.jit import compiled, compiled_with
 from models.parallel import thread_map
 
 _CHUNK = 512
@@ -54,7 +54,7 @@ class _FusedSums(torch.autograd.Function):
         return None, None, (gradient[..., None] * ctx.saved_tensors[0]).sum(1)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _widen(half: Any) -> Any:
     """The value of a finite float16, from its bits."""
     bits = np.int32(half & 0x7FFF)
@@ -62,7 +62,7 @@ def _widen(half: Any) -> Any:
     return -magnitude if half & 0x8000 else magnitude
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
+@compiled_with(fastmath={"contract"})
 def _normal(x: Any) -> tuple[Any, Any]:
     """The standard normal distribution function and density, from operations that vectorise."""
     power = max(x * x * _f(-0.5 / np.log(2)), _f(-60))
@@ -78,7 +78,7 @@ def _normal(x: Any) -> tuple[Any, Any]:
     return _f(1) - tail if x > 0 else tail, bell * _f(1 / np.sqrt(2 * np.pi))
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
+@compiled_with(fastmath={"contract", "reassoc", "nsz"})
 def _sums(
     halves: np.ndarray, shares: np.ndarray, affine: np.ndarray, sums: np.ndarray, jacobian: np.ndarray, derive: bool
 ) -> None:

@@ -1,6 +1,5 @@
 """PointNeXt-S as one vector for each snippet. Its norms are LayerNorm, so that snippets of a batch never mix."""
 
-import numba
 import numpy as np
 import torch
 from scipy.spatial import KDTree
@@ -8,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models.heads.base import Arrays, Batch
+from models.jit import compiled
 
 STEM_WIDTH, STAGES, STRIDE, NEIGHBOURS, FIRST_RADIUS = 32, 4, 4, 32, 0.1
 INV_DIST_STD_SCALE = 0.01
@@ -37,7 +37,7 @@ def _centres(count: int) -> int:
     return -(-count // STRIDE)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
     """(count,) distinct rows: the first, then each time the one farthest from all before it."""
     x, y, z = points[:, 0].copy(), points[:, 1].copy(), points[:, 2].copy()

@@ -7,6 +7,7 @@ from numba import njit
 
 from models.cameras import Fisheye624, camera_from_array, fisheye_pixel
 from models.heads.arrays import Arrays, Sample
+from models.jit import compiled
 from models.poses import invert, transform
 
 OBS_COUNT_SCALE = math.log1p(40)
@@ -97,7 +98,7 @@ def _depth_moments(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, np.sqrt(np.maximum(sums[:, 2] / count - mean**2, 0))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _screen_sums(points: np.ndarray, poses: np.ndarray, camera: np.ndarray, grid: int) -> np.ndarray:
     """Separate loops without branches, so that the projection vectorises and nothing is mispredicted."""
     count = points.shape[1]

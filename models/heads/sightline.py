@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from models.cameras import camera_from_array
 from models.heads.base import Arrays, Batch, Head, Sample
 from models.heads.blocks import trunk
-from models.heads.sightline_map import FAN_CHANNELS, PLAN_CHANNELS, RANGES, SIDE, sightline_features
+from models.heads.sightline_fans import FAN_CHANNELS, RANGES, draw_fans
+from models.heads.sightline_plan import PLAN_CHANNELS, SIDE, draw_plan, plan_frame
 from models.heads.sightline_settings import SightlineSettings
 
 _LEVELS = 4
@@ -85,7 +87,9 @@ class Sightline(Head):
         self.trunk = trunk(3 * hidden, hidden, 2, activation="relu")
 
     def prepare(self, sample: Sample) -> Arrays:
-        return sightline_features(sample)
+        plan_from_world, points = plan_frame(sample)
+        fans = draw_fans(points, plan_from_world @ sample["world_from_camera"], camera_from_array(sample["camera"]))
+        return fans | {"plan": draw_plan(points, plan_from_world @ sample["trajectory"])}
 
     def augment(self, batch: Batch) -> Batch:
         """Half of the snippets, mirrored in the plan's x axis."""

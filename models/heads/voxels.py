@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 
 from models.cameras import Fisheye624, camera_from_array
 from models.errors import InputError
 from models.heads.arrays import Arrays, Sample
 from models.heads.vin_settings import NETWORK_CHANNELS, VinSettings
+from models.jit import compiled
 from models.poses import invert, transform
 
 NECK_WIDTH = 64
@@ -187,7 +187,7 @@ def stage_proxy(sample: Sample, settings: VinSettings) -> np.ndarray:
     return np.array([mean, np.log1p(largest), np.log1p(len(sample["points"]))], np.float32)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _window_shares(codes: np.ndarray, windows: np.ndarray, size: int) -> np.ndarray:
     """(G³, size): the share of each code among the voxels of each window."""
     grid = len(windows)

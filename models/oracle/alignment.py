@@ -14,7 +14,7 @@ ON_MESH = 0.05
 _LEAST_SHARE = 0.5
 _LEAST_SHARE_ABOVE_FLOOR = 0.35
 _SAMPLE = 2000
-_UNITS = {"": 1.0, "millimetres": 1e-3, "centimetres": 1e-2, "inches": 0.0254, "feet": 0.3048, "kilometres": 1e3}
+_UNITS = {"metres": 1.0, "millimetres": 1e-3, "centimetres": 1e-2, "inches": 0.0254, "feet": 0.3048}
 _WORLD_FROM_Y_UP = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
 
 
@@ -22,15 +22,20 @@ class MisalignedError(InputError):
     """The points are not those of this mesh."""
 
 
-def require_alignment(index: MeshIndex, points: np.ndarray, distances2: np.ndarray) -> None:
-    """Raise `MisalignedError` unless `points` (P, 3), at squared distances (P,) from the mesh, lie on it."""
+def require_alignment(
+    index: MeshIndex, points: np.ndarray, distances2: np.ndarray, up: str = "z", scale: float = 1.0
+) -> None:
+    """Raise `MisalignedError` unless `points` (P, 3), at squared distances (P,) from the mesh, lie on it.
+
+    `up` and `scale` say how the mesh's file was read, so that the diagnosis can name the right way.
+    """
     step = len(points) // _SAMPLE + 1
     points, distances = points[::step], np.sqrt(distances2[::step])
     if _lie_on_mesh(points, distances):
         return
     cause = "it is probably the mesh of another scene, or in another frame"
-    for guess, mesh_from_world, scale in _mistakes():
-        if _lie_on_mesh(points, index.distance(np.clip(points @ mesh_from_world.T / scale, -1e9, 1e9)) * scale):
+    for guess, mesh_from_world, factor in _other_readings(up, scale):
+        if _lie_on_mesh(points, index.distance(np.clip(points @ mesh_from_world.T / factor, -1e9, 1e9)) * factor):
             cause = f"it would if read as {guess}"
             break
     raise MisalignedError(
@@ -48,12 +53,11 @@ def _lie_on_mesh(points: np.ndarray, distances: np.ndarray) -> bool:
     return bool(near.mean() >= _LEAST_SHARE and walls_agree)
 
 
-def _mistakes() -> Iterator[tuple[str, np.ndarray, float]]:
-    axes = {"": np.eye(3), "y up (--mesh-up y)": _WORLD_FROM_Y_UP.T, "z up (--mesh-up z)": _WORLD_FROM_Y_UP}
-    for (unit, scale), (axis, mesh_from_world) in product(_UNITS.items(), axes.items()):
+def _other_readings(up: str, scale: float) -> Iterator[tuple[str, np.ndarray, float]]:
+    """Each with its description, the turn from the world to the mesh as read, and how much it enlarges that."""
+    other, turn = ("y", _WORLD_FROM_Y_UP.T) if up == "z" else ("z", _WORLD_FROM_Y_UP)
+    axes = {"": np.eye(3), f"{other} up (--mesh-up {other})": turn}
+    units = {"": scale} | {f"{name} (--mesh-scale {size:g})": size for name, size in _UNITS.items() if size != scale}
+    for (unit, size), (axis, mesh_from_world) in product(units.items(), axes.items()):
         if unit or axis:
-            yield (
-                " and ".join(filter(None, [unit and f"{unit} (--mesh-scale {scale:g})", axis])),
-                mesh_from_world,
-                scale,
-            )
+            yield " and ".join(filter(None, [unit, axis])), mesh_from_world, size / scale

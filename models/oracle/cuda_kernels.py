@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from models.jit import versioned
 from models.oracle.geometry import HALF, INFINITY, ZERO, compile_with
 from models.oracle.tree import MAX_DEPTH
 from models.oracle.triangles import FRAME_ROWS
@@ -15,8 +16,11 @@ NOWHERE = np.float32(1e17)
 """Where a pixel that hits nothing puts its point: beyond the reach of every box."""
 
 _device = cuda.jit(device=True)
-_kernel = cuda.jit(cache=True)
 geometry = compile_with(_device)
+
+
+def _kernel(function: Any) -> Any:
+    return cuda.jit(cache=True)(versioned(function))
 
 
 @_device

@@ -7,8 +7,9 @@ from numba import types
 from numba.extending import overload
 
 from models import simd
+from models.jit import inlined
 from models.oracle.geometry import compile_with
-from models.simd import LANES, inlined, item, load
+from models.simd import LANES, item, load
 
 
 def _select(chosen: Any, a: Any, b: Any) -> Any:

@@ -95,9 +95,9 @@ class Reconstruction:
     def error(self) -> float:
         return self.accuracy + self.completeness
 
-    def require_alignment(self) -> None:
-        """Raise `InputError`, with a diagnosis, unless the first points lie on the mesh."""
-        require_alignment(self._oracle.index, self._points, self._distances2)
+    def require_alignment(self, up: str = "z", scale: float = 1.0) -> None:
+        """Raise `InputError`, with a diagnosis, unless the first points lie on the mesh, which was read so."""
+        require_alignment(self._oracle.index, self._points, self._distances2, up, scale)
 
     def score(self, world_from_camera: ArrayLike, camera: Camera) -> Scores:
         """What each of the views (N, 4, 4) would add, on its own."""

@@ -6,26 +6,12 @@ All walk nearest child first. `pending` (depth, 16) holds how far away each leve
 
 import numpy as np
 
+from models.jit import inlined, kernel
 from models.oracle.geometry import INFINITY, ROUNDING, ZERO
 from models.oracle.lanes import frames_at, geometry, lane_triple, point_at, triple
 from models.oracle.tree import BOX_ROWS
 from models.oracle.triangles import CORNER_ROWS, FRAME_ROWS
-from models.simd import (
-    LANES,
-    bits,
-    inlined,
-    item,
-    kernel,
-    lane_max,
-    lane_min,
-    lanes_of,
-    load,
-    lowest_bit,
-    pack,
-    select,
-    splat,
-    store,
-)
+from models.simd import LANES, bits, item, lane_max, lane_min, lanes_of, load, lowest_bit, pack, select, splat, store
 
 FACING_ROWS = 13
 

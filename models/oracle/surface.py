@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from models.jit import compiled, inlined
 from models.oracle.lanes import geometry
 from models.oracle.triangles import corner, own_frame
 from models.rows import group_equal_rows
-from models.simd import compiled, inlined
 
 PIECES_ACROSS = 300
 """A piece's side is about that of a square of the surface's area, divided by this: 7 cm for a flat of 500 m²."""

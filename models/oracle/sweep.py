@@ -7,6 +7,7 @@ Several clouds go down together, so that each leaf is fetched from memory once f
 
 import numpy as np
 
+from models.jit import inlined, kernel
 from models.oracle.geometry import HALF, INFINITY, ZERO
 from models.oracle.lanes import frames_at, geometry, point_at, triple
 from models.oracle.tree import BOX_ROWS, NO_CHILD
@@ -15,9 +16,7 @@ from models.simd import (
     LANES,
     bits,
     flagged,
-    inlined,
     item,
-    kernel,
     lane_max,
     lane_sum,
     lanes_of,

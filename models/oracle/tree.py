@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.simd import LANES, compiled, inlined, item, load, splat, store
+from models.jit import compiled, inlined
+from models.simd import LANES, item, load, splat, store
 
 BOX_ROWS = 7
 NO_CHILD = np.iinfo(np.int32).min

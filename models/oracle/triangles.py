@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from models.jit import inlined, kernel
 from models.oracle.lanes import geometry
 from models.oracle.tree import aligned
-from models.simd import LANES, inlined, kernel
+from models.simd import LANES
 
 CORNER_ROWS = 9
 FRAME_ROWS = 20

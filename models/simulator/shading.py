@@ -3,9 +3,9 @@
 from functools import lru_cache
 
 import numpy as np
-from numba import njit
 
 from models.cameras import Fisheye624
+from models.jit import compiled
 from models.simulator.scenes import Scene
 from models.simulator.shapes import area_vectors
 
@@ -48,7 +48,7 @@ def lens_rays(lens: Fisheye624) -> np.ndarray:
     return lens.rays()
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def cell_tone(column: int, row: int) -> float:
     """A repeatable random number in [0, 1) for a cell of a mosaic."""
     mixed = ((column & 0xFFFF) * 374761393 + (row & 0xFFFF) * 668265263) & 0x7FFFFFFF
@@ -56,7 +56,7 @@ def cell_tone(column: int, row: int) -> float:
     return ((mixed ^ (mixed >> 16)) & 1023) / 1024
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _shade(
     pose: np.ndarray,
     rays: np.ndarray,
