@@ -29,7 +29,7 @@ def _digest(folder: Path) -> int:
 def compiled_with(**options: Any) -> Callable[[Function], Function]:
     """`compiled` with further options of `njit`."""
     jit = njit(cache=True, nogil=True, error_model="numpy", **options)
-    return lambda function: cast(Function, jit(versioned(function)))
+    return lambda function: jit(versioned(function))
 
 
 def compiled(function: Function) -> Function:

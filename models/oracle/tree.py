@@ -80,7 +80,7 @@ def _describe(vertices: np.ndarray, elements: np.ndarray, records: np.ndarray) -
 
 
 @inlined
-def _key(records: np.ndarray, element: int, axis: int) -> float:
+def _key(records: np.ndarray, element: int | np.int64, axis: int) -> float:
     """Position on three axes, and size on a fourth, along which large faces are parted from small ones."""
     at = element * _RECORD
     return item(records, at + 6) if axis == 3 else item(records, at + axis) - item(records, at + 3 + axis)
