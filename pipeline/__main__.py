@@ -1,4 +1,4 @@
-from pipeline.cli import main
+from pipeline import _load
 
 if __name__ == "__main__":
-    main(prog_name="pipeline")
+    _load("pipeline.cli").main(prog_name="pipeline")
