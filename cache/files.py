@@ -64,8 +64,11 @@ def _naming(url: str, verb: str = "read", kind: type[DataError] = DataError) -> 
     except DataError:
         raise
     except expected as error:
-        missing = "no such file or folder" if isinstance(error, FileNotFoundError) else None
-        cause = missing or getattr(error, "strerror", None) or str(error) or type(error).__name__
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if isinstance(error, FileNotFoundError):
+            cause = "no such file or folder"
+        elif isinstance(error, FileExistsError) and error.filename:  # raised by making the folders above it
+            cause = f"{error.filename} is a file, not a folder"
         raise kind(f"cannot {verb} {url}: {cause}") from error
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from models.errors import InputError
 from models.heads.registry import DEFAULT_HEAD, HEADS, HeadSettings, settings_class
 from models.splits import SplitSettings
 from pipeline.config import Config, validated
@@ -42,4 +43,10 @@ def split_options(command: Callable[..., None]) -> Callable[..., None]:
 def head_settings(config: Config, name: str | None, overrides: Mapping[str, Any] | None = None) -> HeadSettings:
     """The [head] table, checked against the options of the head that `name`, or else the table's `name`, chooses."""
     values = {**config.tables.get("head", {}), **({"name": name} if name else {}), **(overrides or {})}
-    return validated(settings_class(str(values.pop("name", DEFAULT_HEAD))), values, "head", config.path)
+    kind = settings_class(str(values.pop("name", DEFAULT_HEAD)))
+    for option in sorted(values.keys() - kind.model_fields.keys()):
+        if others := [other for other in HEADS if option in settings_class(other).model_fields]:
+            raise InputError(
+                f"head.{option} is an option of {' and '.join(others)}, not of {kind.name}; --head chooses the network"
+            )
+    return validated(kind, values, "head", config.path)

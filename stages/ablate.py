@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from stages.train_data import load_training_data
 from stages.train_settings import TrainSettings
 
 ABLATION_VERSION = 1
+RESULTS, TABLE, PLOT = "results.json", "table.md", "plot.png"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ def ablate(
     Runs that are already there are resumed, so a second call does only what is missing.
     """
     out, rows = run_folder(out_dir), []
+    _refuse_others(out)
     for variant in variants:
         settings = with_defaults(variant.head, variant.train.model_dump(exclude_unset=True))
         folder = f"{re.sub(r'[^A-Za-z0-9_]+', '-', variant.name)[:80]}-{files.digest_json(variant.name)[:6]}"
@@ -70,10 +72,20 @@ def ablate(
     baselines = [{"name": name, **_over_seeds([metrics])} for name, metrics in first["baselines"].items()]
     results = {"version": ABLATION_VERSION, "split": judge_on, "unseen": first["unseen"], "seeds": list(seeds)}
     results |= {"variants": rows, "baselines": baselines}
-    files.write_bytes(str(out / "results.json"), json.dumps(results, indent=1).encode())
-    files.write_bytes(str(out / "table.md"), markdown_table(results).encode())
-    _plot(results, out / "plot.png")
+    files.write_bytes(str(out / RESULTS), json.dumps(results, indent=1).encode())
+    files.write_bytes(str(out / TABLE), markdown_table(results).encode())
+    _plot(results, out / PLOT)
     return results
+
+
+def _refuse_others(out: Path) -> None:
+    """An earlier ablation's files may be replaced. Its results are written first, so they vouch for the others."""
+    with suppress(ValueError, TypeError):
+        if {"version", "variants", "baselines"} <= set(json.loads(files.read_if_there(str(out / RESULTS)) or b"")):
+            return
+    for name in (RESULTS, TABLE, PLOT):
+        if (out / name).exists():
+            raise InputError(f"{out / name} is not from `pipeline ablate`, so it stays; choose another --out")
 
 
 def _over_seeds(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:

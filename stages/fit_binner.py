@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from typing import TypeVar
@@ -61,12 +62,22 @@ def fit_binner(
     feedback: Feedback = SILENT,
 ) -> Binner:
     """Fit on the training scenes and store the result in the cache. An interrupted fit goes on where it stopped."""
-    labels = TrainingLabels.of(open_cache(cache_dir), split or SplitSettings())
+    labels = TrainingLabels.of(open_cache(cache_dir), split or _named_split(cache_dir, feedback))
     progress_url = files.join(labels.cache.url, PROGRESS_FILE)
     binner = _fit(labels, settings or BinnerSettings(), feedback, progress_url)
     write_binner(files.join(labels.cache.url, BINNER_FILE), binner)
     files.remove(progress_url)
     return binner
+
+
+def _named_split(cache_dir: Location, feedback: Feedback) -> SplitSettings:
+    """Scenes that were held out by name stay so, or adding scenes and fitting again would train on them."""
+    with suppress(DataError):
+        split = load_binner(cache_dir).provenance.split
+        if named := [*split.val_scenes, *split.test_scenes]:
+            feedback.say(f"Holding out {listing(named)} as before; --holdout goes back to the automatic split.")
+            return split
+    return SplitSettings()
 
 
 def binner_for_training(

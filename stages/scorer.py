@@ -15,6 +15,7 @@ from models.heads.base import Sample, to_device
 from models.heads.coral import class_probabilities, rank_score
 from stages.checkpoints import Checkpoint, read_checkpoint
 from stages.fit_binner import Location
+from stages.scorer_checks import checked_inputs
 from stages.train_data import head_inputs, input_names
 from stages.train_examples import collate
 
@@ -38,6 +39,8 @@ class Scorer:
     """Ranks candidate views. A `sample` is any mapping with the names in `arrays`, such as an entry of a cache."""
 
     def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
+        if not isinstance(checkpoint, Checkpoint):
+            raise InputError("open a run with Scorer.load(RUN)")
         self.record, self.device = checkpoint.record, pick_device(device)
         self.head = checkpoint.head().to(self.device)
         self.arrays = input_names(self.record.settings_of_head())
@@ -70,16 +73,10 @@ class Scorer:
 
     @torch.no_grad()
     def _logits(self, sample: Sample, world_from_camera: np.ndarray | None, camera: Camera | None) -> Tensor:
-        inputs = {name: np.asarray(sample[name]) for name in self.arrays if name in sample}
-        if world_from_camera is not None:
-            inputs["world_from_camera"] = np.asarray(world_from_camera)
-        if camera is not None:
-            inputs["camera"] = camera.to_array()
-        if missing := [name for name in self.arrays if name not in inputs]:
-            raise InputError(f"head {self.record.head} reads {', '.join(missing)}, which the sample lacks")
-        poses = inputs["world_from_camera"].astype(np.float64)
-        if poses.shape[1:] != (4, 4) or not np.isfinite(poses).all():
-            raise InputError(f"world_from_camera must be finite and of shape (N, 4, 4); its shape is {poses.shape}")
+        inputs = checked_inputs(
+            self.record.head, self.arrays, sample, world_from_camera=world_from_camera, camera=camera
+        )
+        poses = inputs["world_from_camera"]
         parts = [torch.empty(0, self.record.binner.num_classes - 1)]
         for start in range(0, len(poses), VIEWS_AT_ONCE):
             inputs["world_from_camera"] = poses[start : start + VIEWS_AT_ONCE]

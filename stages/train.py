@@ -6,10 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
 from cache import files
-from cache.store import differences
+from cache.errors import DataError
+from cache.export_format import is_export
+from cache.reader import open_cache
+from cache.store import METADATA, differences
 from models.binner import BinnerSettings
 from models.devices import pick_device, torch_threads
 from models.errors import InputError
@@ -18,11 +22,20 @@ from models.parallel import usable_cores
 from models.splits import SplitSettings
 from stages.checkpoints import BEST, LAST, Checkpoint, RunRecord, resume_point, write_checkpoint
 from stages.feedback import SILENT, Feedback
-from stages.fit_binner import BINNER_FILE, Location, provenance_changes, scene_changes, write_binner
+from stages.fit_binner import (
+    BINNER_FILE,
+    Location,
+    TrainingLabels,
+    load_binner,
+    provenance_changes,
+    scene_changes,
+    write_binner,
+)
 from stages.train_data import TrainingData, load_training_data
 from stages.train_loop import Trainer
 from stages.train_schedule import best_epoch, is_finished
 from stages.train_settings import MACHINE_SETTINGS, TrainSettings
+from stages.wording import counted
 
 HISTORY_VERSION = 1
 HISTORY, TENSORBOARD = "history.json", "tensorboard"
@@ -53,6 +66,7 @@ def train(
         raise InputError(
             f"{run} already holds a run: go on with --resume, replace it with --overwrite, or name another"
         )
+    _refuse_others(run, overwrite)
     last = resume_point(run) if resume else None
     given = settings.model_dump(exclude_unset=True) if settings else {}
     if last:
@@ -62,6 +76,9 @@ def train(
         given = stored.train.model_dump(exclude=set(MACHINE_SETTINGS)) | given
         binner = stored.binner.settings.model_copy(update=binner.model_dump(exclude_unset=True) if binner else {})
         split = split or stored.binner.provenance.split
+        # Before the cache's binner is called stale: fitting it again would not help this run.
+        labels = TrainingLabels.of(open_cache(cache_dir), split)
+        _refuse_resuming(run, provenance_changes(stored.binner.provenance, labels.provenance))
     head = head or settings_class(DEFAULT_HEAD)()
     settings = with_defaults(head, given)
     data = load_training_data(cache_dir, head, settings, run, binner, split, feedback)
@@ -95,14 +112,16 @@ def fit(
         snippets=len(data.keys),
         epochs=last.record.epochs if last else [],
     )
-    if last and (changes := _changes(last.record, record)):
-        raise InputError(f"cannot resume {run}: {'; '.join(changes)}. Undo that, or train into another folder")
+    if last:
+        _refuse_resuming(run, _changes(last.record, record))
     _clear(run, resuming=last is not None)
     write_binner(str(run / BINNER_FILE), data.binner)
     feedback.say(
-        f"Training {record.head} on {device} with {data.settings.summary()}: {len(data.train)} snippets of "
-        f"{len(data.binner.provenance.scenes)} scenes; validating on {len(data.val)} of {len(data.val_scenes)}."
+        f"Training {record.head} on {device} with {data.settings.summary()}: {_size(data, data.train)}; "
+        + (f"validating on {_size(data, data.val)}." if len(data.val) else "nothing is held out.")
     )
+    if record.evl is not None and "world_from_voxel" not in data.settings.arrays():
+        feedback.say("This head reads none of the cache's volumes.")
     epochs = record.epochs
     with torch_threads(settings.threads or data.settings.useful_threads):
         trainer = Trainer(data, settings, device, settings.workers or min(usable_cores(), MAX_WORKERS))
@@ -125,8 +144,34 @@ def fit(
                 _write_history(run, record)
                 _log(board, epochs[-1])
     history = _write_history(run, record)
-    feedback.say(f"Best of {len(epochs)} epochs: {_note(epochs[history['best_epoch'] - 1])}")
+    feedback.say(f"Best of {counted(len(epochs), 'epoch')}: {_note(epochs[history['best_epoch'] - 1])}")
     return history
+
+
+def _size(data: TrainingData, indices: np.ndarray) -> str:
+    scenes = {data.cache.scene(data.keys[index]) for index in indices}
+    return f"{counted(len(indices), 'snippet')} of {counted(len(scenes), 'scene')}"
+
+
+def _refuse_resuming(run: Path, changes: list[str]) -> None:
+    if changes:
+        raise InputError(f"cannot resume {run}: {'; '.join(changes)}. Undo that, or train into another folder")
+
+
+def _refuse_others(run: Path, overwrite: bool) -> None:
+    """Refuse a folder in which a run would replace what no run wrote."""
+    if (run / METADATA).exists() or is_export(str(run)):
+        raise InputError(f"{run} holds a cache; a run needs a folder of its own")
+    if overwrite or any((run / name).exists() for name in (BEST, LAST)):
+        return
+    try:
+        load_binner(run)  # A run writes this first, so one that was killed in its first epoch has it.
+        foreign = [HISTORY]
+    except DataError:
+        foreign = [HISTORY, BINNER_FILE, TENSORBOARD]
+    for name in foreign:
+        if (run / name).exists():
+            raise InputError(f"{run / name} belongs to no run; name another folder, or replace it with --overwrite")
 
 
 def _clear(run: Path, resuming: bool) -> None:

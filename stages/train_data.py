@@ -60,7 +60,12 @@ def usable_keys(cache: Cache, settings: HeadSettings, feedback: Feedback) -> lis
     names, labelled = input_names(settings), cache.keys_with("rri")
     keys = cache.keys_with("rri", *names)
     if not keys:
-        missing = sorted(set(names) - cache.arrays(cache.keys_with("rri", "counts") or labelled))
+        if not (with_volumes := cache.keys_with("rri", "counts")) and "counts" in names:
+            raise DataError(
+                f"head {settings.name} reads volumes such as counts, which the labelled snippets of {cache.url} lack. "
+                "Add them with `pipeline cache-evl` on the same shards, with --evidence-only or --checkpoint"
+            )
+        missing = sorted(set(names) - cache.arrays(with_volumes or labelled))
         raise DataError(
             f"head {settings.name} reads {', '.join(missing)}, which the labelled snippets of {cache.url} lack. "
             "`pipeline cache-evl` adds them: --evidence-only the masks and counts, --checkpoint occ_pr and cent_pr, "

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from cache.reader import open_cache
 from cache.transforms import write_transforms
 from models.errors import InputError
 from models.heads.vin_settings import VinV2Settings
-from pipeline import Pinhole, Scorer
+from pipeline import Pinhole, Scorer, camera_from_array
 from pipeline.cli import main
 from stages.train import train
 from stages.train_settings import TrainSettings
@@ -166,3 +167,94 @@ def test_a_head_that_reads_the_network_needs_that_network(tmp_path):
     assert "another network" in call("evaluate", "--cache", other, "--run", tmp_path, fails=True).stderr
     (shard,) = write_scene(tmp_path / "shards", mesh=False)
     assert "--checkpoint" in call("predict", "--run", tmp_path, "--shards", shard, fails=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("world_from_camera", lambda poses: poses.swapaxes(1, 2), r"world_from_camera\[0\] is not a rigid"),
+        ("world_from_reference", lambda pose: 2 * pose, "world_from_reference.* is not a rigid"),
+        ("world_from_voxel", lambda pose: pose[:3], r"world_from_voxel must be numbers of shape \(4, 4\)"),
+        ("points", np.transpose, r"points must be numbers of shape \(N, 3\)"),
+        ("counts", np.ravel, "counts must be numbers"),
+        ("camera", lambda _: np.eye(3), "must be a Pinhole"),
+    ],
+)
+def test_scorer_names_a_malformed_array(run, name, change, message):
+    sample = make_sample()
+    with pytest.raises(InputError, match=message):
+        Scorer.load(run).score(sample | {name: change(sample[name])})
+
+
+def test_scorer_takes_a_camera_in_either_form_and_explains_misuse(run):
+    scorer, sample = Scorer.load(run), make_sample()
+    expected, camera = scorer.score(sample), camera_from_array(sample["camera"])
+    np.testing.assert_array_equal(scorer.score(sample, camera=sample["camera"]), expected)
+    np.testing.assert_array_equal(scorer.score(sample | {"camera": camera}), expected)
+    with pytest.raises(InputError, match="this is a str"):
+        scorer.score("scene0_0000")
+    with pytest.raises(InputError, match=r"Scorer\.load"):
+        Scorer(run)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        *(("train-from-cache", name) for name in ("history.json", "binner.json", "tensorboard/events")),
+        *(("ablate", name) for name in ("results.json", "table.md", "plot.png")),
+    ],
+)
+def test_other_files_in_the_output_folder_are_not_replaced(cache, tmp_path, command, name):
+    (mine := tmp_path / name).parent.mkdir(exist_ok=True)
+    mine.write_text('{"mine": 1}')
+    refused = call(command, "--cache", cache, "--out", tmp_path, "--epochs", 1, fails=True)
+    assert str(tmp_path / name.partition("/")[0]) in refused.stderr
+    assert mine.read_text() == '{"mine": 1}'
+
+
+def test_a_run_killed_in_its_first_epoch_starts_again(cache, run, tmp_path):
+    folder = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("*.safetensors", "history.json"))
+    call("train-from-cache", "--cache", cache, "--head", "vin-v1", "--out", folder, "--epochs", 1, "--resume")
+    assert Scorer.load(folder).record.head == "vin-v1"
+
+
+def test_a_run_needs_a_folder_of_its_own(cache, run, tmp_path):
+    flags = "train-from-cache", "--cache", cache, "--head", "vin-v1", "--overwrite", "--out"
+    assert "holds a cache" in call(*flags, cache, fails=True).stderr
+    (file := tmp_path / "file").touch()
+    assert f"{file} is a file, not a folder" in call(*flags, file, fails=True).stderr
+
+
+def test_training_says_what_it_reads_and_counts_what_it_uses(tmp_path):
+    def training(out, *flags, fails=False):
+        flags = "--cache", cache, "--out", tmp_path / out, "--epochs", 1, *flags
+        return call("train-from-cache", *flags, fails=fails).stderr
+
+    cache = write_cache(tmp_path / "cache", [3], 1, side=0)
+    refused = training("vin", "--head", "vin-v2", fails=True)
+    assert ("--evidence-only" in refused, "occ_pr" in refused) == (True, False)
+    write_cache(cache, [0, 1], 2)
+    assert "2 snippets of 1 scene; validating on 2 snippets of 1 scene." in training("vin", "--head", "vin-v2")
+    said = training("default")
+    assert "points, trajectory: 3 snippets of 2 scenes" in said
+    assert "none of the cache's volumes" in said
+
+
+def test_an_option_of_another_head_is_named_as_such(cache, tmp_path):
+    refused = call("ablate", "--cache", cache, "--out", tmp_path, "--grid", "head.pose_encoder=shell_sh", fails=True)
+    assert "an option of vin-v1 and vin-v2, not of sightline" in refused.stderr
+
+
+def test_adding_scenes_keeps_a_named_split_and_ends_resuming(tmp_path):
+    def trained(*flags):
+        return sorted(answer("fit-binner", "--cache", cache, *flags)["provenance"]["scenes"])
+
+    cache = write_cache(tmp_path / "cache", range(4), 1)
+    assert trained("--val-scenes", 3, "--test-scenes", 0) == ["1", "2"]
+    flags = "train-from-cache", "--cache", cache, "--head", "vin-v1", "--out", tmp_path / "run", "--epochs", 1
+    call(*flags)
+    write_cache(cache, [4], 1)
+    refused = call(*flags, "--resume", fails=True).stderr
+    assert ("training scenes added: 4" in refused, "fit-binner" in refused) == (True, False)
+    assert trained() == ["1", "2", "4"]
+    assert trained("--holdout") == ["0", "3", "4"]

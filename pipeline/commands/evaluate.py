@@ -7,6 +7,7 @@ from pipeline.config import Config, config_option
 from pipeline.options import cache_option, device_option, echo_json, example, json_option
 from pipeline.tables import aligned
 from pipeline.training_options import TERMINAL, run_option
+from stages.wording import counted
 
 COLUMNS = {"spearman": "Spearman", "regret": "regret"} | {f"top{k}_recall": f"top {k}" for k in TOP_K}
 
@@ -39,9 +40,10 @@ def format_summary(summary: dict[str, Any]) -> str:
         rows.append([name.replace("_", " "), *(_cell(metrics, column) for column in COLUMNS)])
     met = {kind: len(summary[f"{kind}_scenes"]) for kind in ("training", "validation")}
     familiarity = ", ".join(f"{count} used for {kind}" for kind, count in met.items() if count) or "unseen"
+    size = f"{counted(summary['snippets'], 'snippet')} of {counted(summary['scenes'], 'scene')}"
     return "\n".join(
         [
-            f"Split {summary['split']}: {summary['snippets']} snippets of {summary['scenes']} scenes ({familiarity})",
+            f"Split {summary['split']}: {size} ({familiarity})",
             aligned(rows),
             "In brackets: 95% intervals over scenes." if summary["scenes"] > 1 else "One scene gives no intervals.",
             f"Pooled Spearman {_number(summary['pooled_spearman'])}, top-3 class accuracy "
