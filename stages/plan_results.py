@@ -1,6 +1,7 @@
 """The comparison that `plan` writes: every rollout's errors, their summary for each policy, and a plot."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from cache.errors import DataError
 from cache.store import differences
 from models.metrics import scene_interval
 from stages.plan_job import PlanJob
+from stages.wording import counted
 
 RESULTS_VERSION = 1
 RESULTS, PLOT = "plan.json", "plan.png"
@@ -29,12 +31,12 @@ class Comparison:
             policy.name: {"run": policy.run, "digest": policy.digest} for policy in job.policies if policy.run
         }
         self.rollouts: Rollouts = {}
-        if files.exists(self._url):
-            if overwrite:
-                files.remove(files.join(job.out, "poses"))
-                files.remove(self._url)
-            else:
-                self._resume()
+        if overwrite:
+            _clear(job.out)
+        elif files.exists(self._url):
+            self._resume()
+        elif files.exists(plot := files.join(job.out, PLOT)):
+            raise DataError(f"{plot} belongs to no comparison; use another --out, or --overwrite")
         self.rollouts |= {policy.name: {} for policy in job.policies}
 
     def _resume(self) -> None:
@@ -75,6 +77,19 @@ class Comparison:
         files.write_bytes(self._url, json.dumps(document, indent=1).encode())
         _plot(summary, files.join(self._job.out, PLOT))
         return summary
+
+
+def _clear(out: str) -> None:
+    """Remove a comparison. Other files stay, even among its poses."""
+    poses = files.join(out, "poses")
+    files.remove_partial(poses)
+    found = files.modified_below(poses)
+    ours = [name for name in found if re.fullmatch(r"[^/]+/[^/]+/transforms\.json", name)]
+    if files.exists(files.join(out, RESULTS)):
+        for url in [poses] if len(ours) == len(found) else [files.join(poses, name) for name in ours]:
+            files.remove(url)
+    for name in (PLOT, RESULTS):
+        files.remove(files.join(out, name))
 
 
 def summarise(rollouts: Rollouts) -> dict[str, Any]:
@@ -136,6 +151,6 @@ def _plot(summary: dict[str, Any], url: str) -> None:
     for text in axes.legend(lines, list(summary["policies"])).get_texts():
         text.set_parse_math(False)
     bands = "; bands are 95% intervals over scenes" if summary["scenes"] > 1 else ""
-    figure.suptitle(f"Means of {summary['starts']} rollouts in {summary['scenes']} scenes{bands}")
+    figure.suptitle(f"Means of {counted(summary['starts'], 'rollout')} in {counted(summary['scenes'], 'scene')}{bands}")
     with files.writing(url) as file:
         figure.savefig(file, format="png", dpi=120)

@@ -14,6 +14,7 @@ from models.evl.grid import grid_pose
 from models.oracle.oracle import Oracle
 from models.poses import invert, look, transform
 from pipeline.cli import main
+from pipeline.report.snippets import view_snippets
 from stages.cache_evl_inputs import snippet_evidence
 from stages.label_settings import LabelSettings
 from stages.plan_policies import Policy
@@ -192,3 +193,23 @@ def test_the_summary_pairs_starts_and_resamples_scenes():
     assert coverage["relative_error"][1]["mean"] == pytest.approx(0.675)
     assert coverage["share_of_oracle_reduction"] == {"mean": 0.5, "interval": (0.5, 0.5)}
     assert summary["policies"]["oracle"]["error_over_coverage"]["mean"] == pytest.approx(2 / 4.5)
+
+
+def test_other_files_in_the_output_folder_are_kept(root, tmp_path):
+    (tmp_path / "poses").mkdir()
+    for name in ("plan.png", "poses/mine.txt"):
+        (tmp_path / name).write_text("mine")
+    assert "belongs to no comparison" in plan(root, tmp_path, "random").output
+    assert (tmp_path / "plan.png").read_text() == "mine"
+    for policy in ("random", "coverage"):
+        assert plan(root, tmp_path, policy, "--overwrite", shards=root / "data/0").exit_code == 0
+    assert (tmp_path / "poses/mine.txt").read_text() == "mine"
+    assert [path.parts[-3] for path in tmp_path.rglob("transforms.json")] == ["coverage"]
+
+
+def test_the_report_finds_the_mesh_of_a_stored_state(root, tmp_path):
+    store = shutil.copytree(root / "cache", tmp_path / "cache")
+    plan(root, tmp_path / "out", "random", "--store-states", store, shards=root / "data/0")
+    cache, notes = open_cache(store), []
+    (view,) = view_snippets(cache, [next(key for key in cache if "_step" in key)], {}, notes)
+    assert (notes, view.depth_of_points) == ([], False)

@@ -207,3 +207,17 @@ def test_frusta_and_point_depths_face_the_way_the_camera_does():
 def test_packing_keeps_whole_numbers_and_gaps():
     for values, dtype, tolerance in [([0, 3, 254], "uint8", 0), ([-7.3, np.nan, 0.01], "int16", 2e-4), ([], "int8", 0)]:
         np.testing.assert_allclose(unpack(pack(np.array(values), dtype)), values, atol=tolerance, rtol=0)
+
+
+def test_a_picture_must_be_named_as_a_png(tmp_path):
+    flags = "--cache", tmp_path, "--out", tmp_path / "report.html", "--picture", tmp_path / "views.jpg"
+    assert "must end in .png" in invoke("report", *flags, status=2).output
+
+
+def test_labels_made_without_the_alignment_check_keep_their_mesh(tmp_path):
+    sample, result, notes = make_sample(), UnitResult(), []
+    result.add("key", "0", sample)
+    write_samples(tmp_path / "cache", result, settings={"check_alignment": False})
+    (tmp_path / "scene_ply_0.ply").write_bytes(encode_ply(room_mesh()))
+    (view,) = snippets.view_snippets(open_cache(tmp_path / "cache"), ["key"], {}, notes, str(tmp_path))
+    assert (notes, view.depth_of_points) == ([], False)

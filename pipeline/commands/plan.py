@@ -28,6 +28,7 @@ from stages.cache_evl_settings import EvlSettings
 from stages.feedback import Feedback
 from stages.label_settings import LabelSettings
 from stages.plan_settings import PlanSettings
+from stages.wording import counted
 
 if TYPE_CHECKING:
     from stages.plan_job import PlanJob
@@ -146,8 +147,8 @@ def format_summary(summary: dict[str, Any]) -> str:
     rows += [[name, *(cell(policy[column]) for column in columns)] for name, policy in summary["policies"].items()]
     return "\n".join(
         [
-            f"After {len(first['error']) - 1} views, from {summary['starts']} snippets of {summary['scenes']} scenes "
-            f"with a mean error of {first['error'][0]['mean']:.3f} m²",
+            f"After {counted(len(first['error']) - 1, 'view')}, from {counted(summary['starts'], 'snippet')} of "
+            f"{counted(summary['scenes'], 'scene')} with a mean error of {first['error'][0]['mean']:.3f} m²",
             aligned(rows),
             "In brackets: 95% intervals over scenes." if summary["scenes"] > 1 else "One scene gives no intervals.",
             *(

@@ -35,6 +35,8 @@ def command(
     config: Config,
 ) -> None:
     """Write one HTML page, which works offline, to browse a cache and a run."""
+    if picture and not picture.lower().endswith(".png"):
+        raise click.BadParameter("the picture is a PNG, so its name must end in .png", param_hint="--picture")
     from pipeline.report.page import write_report
 
     write_report(cache, out, run, split=split, snippets=snippets, keys=keys, meshes=meshes, feedback=TERMINAL)

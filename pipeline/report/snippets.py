@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -77,9 +77,10 @@ def view_snippets(
 
 def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshIndex]:
     """The file may have been replaced since it was labelled, so it must still fit the snippet's points."""
-    settings, url = cache.settings("label") or {}, cache.sources(key).get("mesh")
-    if meshes:
-        url = find_mesh(cache.scene(key), "", meshes)
+    settings, scene = cache.settings("label") or {}, cache.scene(key)
+    # A rollout's state names no mesh, but its scene's labelled snippets do.
+    sources = (cache.sources(other) for other in chain([key], cache) if cache.scene(other) == scene)
+    url = find_mesh(scene, "", meshes) if meshes else next((x["mesh"] for x in sources if "mesh" in x), None)
     if not url:
         raise DataError("the cache does not say where it is; name its folder with --meshes")
     mesh = load_mesh(url, up=settings.get("mesh_up", "z"), scale=settings.get("mesh_scale", 1.0))
@@ -87,7 +88,8 @@ def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshInde
     points = points[spread(len(points), MAX_POINTS)]
     try:
         index = MeshIndex(mesh.vertices, mesh.faces)
-        require_alignment(index, points, index.distance(points) ** 2)
+        if settings.get("check_alignment", True):
+            require_alignment(index, points, index.distance(points) ** 2)
     except InputError as error:
         raise DataError(f"{url}: {error}") from error
     return mesh, index
