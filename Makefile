@@ -7,7 +7,8 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --only-binary :all: --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --only-binary :all: --constraint constraints.txt \
+		--editable ".[dev]" --config-settings editable_mode=compat
 	touch $@
 
 demo: install

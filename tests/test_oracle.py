@@ -241,6 +241,17 @@ def test_bad_input_is_named(position, spoil, message):
         labels(case, "surface")
 
 
+def test_arguments_of_the_wrong_kind_name_the_right_one():
+    vertices, faces, points, poses = clutter(0, faces=20)
+    oracle = Oracle(vertices, faces, "faces")
+    with pytest.raises(InputError, match=r"Region\.between"):
+        oracle.score(points, poses, CAMERA, [[0, 0, 0], [1, 1, 1]])
+    with pytest.raises(InputError, match="camera_from_array"):
+        oracle.score(points, poses, CAMERA.to_array())
+    with pytest.raises(InputError, match="one pose"):
+        oracle.begin(points).add_view(poses, CAMERA)
+
+
 def test_score_command_orders_mixed_cameras_and_diagnoses_a_wrong_mesh(tmp_path):
     vertices, faces, points, poses = clutter(1)
     mesh, cloud, cameras = (str(tmp_path / name) for name in ("mesh.ply", "points.npy", "transforms.json"))

@@ -71,6 +71,8 @@ class Oracle:
         """A reconstruction that starts from `points` (P, 3), to which views can be added one by one."""
         if region is None:
             return Reconstruction(self, self._whole, points)
+        if not isinstance(region, Region):
+            raise InputError("the region must be a Region, such as Region.between(low, high)")
         return Reconstruction(
             self, self._engine_class(self.index, elements_of(self.index, self.completeness, region)), points
         )
@@ -110,6 +112,8 @@ class Reconstruction:
 
     def add_view(self, world_from_camera: ArrayLike, camera: Camera) -> np.ndarray:
         """Take the view (4, 4), updating only the distances that it lowers. Returns its points (Q, 3) in the world."""
+        if np.shape(world_from_camera) != (4, 4):
+            raise InputError(f"add_view takes one pose of shape (4, 4), not {np.shape(world_from_camera)}")
         index, tiles = self._oracle.index, self._tiles(camera)
         points = np.empty((len(tiles.rays) * LANES, 3), np.float32)
         points = points[: index.see(index.local_poses(np.asarray(world_from_camera)[None])[0], tiles, points)]
@@ -120,5 +124,5 @@ class Reconstruction:
 
     def _tiles(self, camera: Camera) -> Tiles:
         if not isinstance(camera, Camera):
-            raise InputError(f"the camera must be a Pinhole or a Fisheye624, not {type(camera).__name__}")
+            raise InputError("the camera must be a Pinhole or a Fisheye624; camera_from_array makes one of an array")
         return tiles_of(camera, self._oracle.near, self._oracle.far)
