@@ -1,5 +1,4 @@
 import json
-import os
 
 import numpy as np
 import pytest
@@ -19,7 +18,6 @@ from tests.evl_weights import seeded_weights
 from tests.shards import make_snippet
 
 FIELDS = ("occ_pr", "cent_pr", "bbox_pr", "clas_pr", "neck_feat", "voxel_feat")
-slow = pytest.mark.skipif(not os.environ.get("EVL_FULL"), reason="set EVL_FULL=1 for the whole snippet")
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -49,7 +47,7 @@ def test_names_and_shapes_are_the_official_ones(shared_data, size, channels):
     assert parameter_shapes(channels) == {name: tuple(shape) for name, shape in official.items()}
 
 
-@pytest.mark.parametrize("frames", [2, pytest.param(20, marks=slow)])
+@pytest.mark.parametrize("frames", [2, 20])
 def test_network_matches_efm3d(shared_data, frames):
     snippet, golden = golden_case(shared_data, frames)
     network = build()
