@@ -21,9 +21,9 @@ RECORD, RECORD_VERSION = "demo.json", 1
 class DemoSettings(Settings):
     """The [demo] table. Any six scenes in a row fill all three splits."""
 
-    scenes: int = Field(default=72, ge=6, le=10_000)
+    scenes: int = Field(default=96, ge=6, le=10_000)
     snippets: int = Field(default=8, ge=1, le=1000)
-    epochs: int = Field(default=12, ge=1, le=10_000)
+    epochs: int = Field(default=20, ge=1, le=10_000)
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
