@@ -111,6 +111,7 @@ def command(*arguments):
 def synthesise(folder, scenes, snippets, edge, seed):
     sizes = "--scenes", scenes, "--snippets", snippets, "--edge-length", edge, "--points-per-frame", 12_000
     command("synth", "--out", folder / "data", "--seed", seed, *sizes)
+    os.sync()  # Or writing the shards back would take its time from the first command that is measured.
     return "label", "--shards", folder / "data", "--device", "cpu", "--cache"
 
 

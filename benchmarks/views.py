@@ -20,7 +20,6 @@ import numpy as np
 
 from cache.meshes import load_mesh
 from models.cameras import camera_from_array
-from models.devices import torch_threads
 from models.heads.sightline_settings import SightlineSettings
 from models.metrics import RANKING_METRICS
 from models.parallel import thread_map, usable_cores
@@ -109,6 +108,12 @@ def print_plans(summary):
         print(f"| `{name}` | {' | '.join(cells)} |")
 
 
+def seconds(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
 def print_times(out):
     cache, scorer = open_cache(str(out / "flats-cache")), Scorer.load(out / "runs" / "sightline-0")
     keys = [key for key in cache if scorer.record.binner.provenance.split.of(cache.scene(key)) == "test"][::24]
@@ -118,17 +123,11 @@ def print_times(out):
             sample, mesh = dict(cache[key]), load_mesh(cache.sources(key)["mesh"])
             oracle = Oracle(mesh.vertices, mesh.faces, device="cpu", threads=threads)
             case = sample["points"], sample["world_from_camera"], camera_from_array(sample["camera"])
-            with torch_threads(threads):
-                start, _, middle, _, end = (
-                    time.perf_counter(),
-                    oracle.score(*case),
-                    time.perf_counter(),
-                    scorer.score(sample),
-                    time.perf_counter(),
-                )
-            rows.append((middle - start, end - middle))
+            rows.append((seconds(oracle.score, *case), seconds(scorer.score, sample)))
         by_oracle, by_head = 1000 * np.mean(rows[1:], axis=0)  # The first call loads the kernels.
-        print(f"{threads} threads: oracle {by_oracle:.1f} ms, head {by_head:.1f} ms ({by_head / by_oracle:.2f} of it)")
+        print(
+            f"oracle on {threads} threads {by_oracle:.1f} ms, head {by_head:.1f} ms ({by_head / by_oracle:.2f} of it)"
+        )
 
 
 def main():

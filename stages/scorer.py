@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cache.records import Snippet
 from models.cameras import Camera
-from models.devices import pick_device
+from models.devices import pick_device, torch_threads
 from models.errors import InputError
 from models.heads.base import Sample, to_device
 from models.heads.coral import class_probabilities, rank_score
@@ -81,7 +81,8 @@ class Scorer:
         for start in range(0, len(poses), VIEWS_AT_ONCE):
             inputs["world_from_camera"] = poses[start : start + VIEWS_AT_ONCE]
             batch = collate(self.head, [head_inputs(self.head, self.arrays, inputs)])
-            parts.append(self.head(to_device(batch, self.device))[0].cpu())
+            with torch_threads(1):  # For one snippet, waking further threads takes longer than they save.
+                parts.append(self.head(to_device(batch, self.device))[0].cpu())
         logits = torch.cat(parts)
         if not logits.isfinite().all():
             raise InputError("the sample holds values that are not finite")
