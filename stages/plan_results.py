@@ -136,19 +136,19 @@ def summarise(rollouts: Rollouts) -> dict[str, Any]:
 def _plot(summary: dict[str, Any], url: str) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((10, 4), layout="constrained")
+    figure = Figure((12, 4), layout="constrained")
     measures = {"error": "reconstruction error (m²)", "relative_error": "share of the starting error"}
     for axes, (measure, title) in zip(figure.subplots(1, 2), measures.items(), strict=True):
         lines = []
-        for policy in summary["policies"].values():
+        for number, policy in enumerate(summary["policies"].values()):
             steps = policy[measure]
-            lines += axes.plot([step["mean"] for step in steps], marker="o")
+            lines += axes.plot([step["mean"] for step in steps], marker="os^D"[number // 10 % 4])  # Ten colours.
             if summary["scenes"] > 1:
                 low, high = np.array([step["interval"] for step in steps]).T
                 axes.fill_between(range(len(steps)), low, high, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
         axes.set(xlabel="views taken", ylabel=title, ylim=(0, None))
         axes.locator_params("x", integer=True)
-    for text in axes.legend(lines, list(summary["policies"])).get_texts():
+    for text in figure.legend(lines, list(summary["policies"]), loc="outside right center").get_texts():
         text.set_parse_math(False)
     bands = "; bands are 95% intervals over scenes" if summary["scenes"] > 1 else ""
     figure.suptitle(f"Means of {counted(summary['starts'], 'rollout')} in {counted(summary['scenes'], 'scene')}{bands}")
