@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.oracle import best_of
 from cache.meshes import load_mesh
 from models.cameras import camera_from_array
 from models.heads.sightline_settings import SightlineSettings
@@ -108,12 +109,6 @@ def print_plans(summary):
         print(f"| `{name}` | {' | '.join(cells)} |")
 
 
-def seconds(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
-
-
 def print_times(out):
     cache, scorer = open_cache(str(out / "flats-cache")), Scorer.load(out / "runs" / "sightline-0")
     keys = [key for key in cache if scorer.record.binner.provenance.split.of(cache.scene(key)) == "test"][::24]
@@ -123,7 +118,7 @@ def print_times(out):
             sample, mesh = dict(cache[key]), load_mesh(cache.sources(key)["mesh"])
             oracle = Oracle(mesh.vertices, mesh.faces, device="cpu", threads=threads)
             case = sample["points"], sample["world_from_camera"], camera_from_array(sample["camera"])
-            rows.append((seconds(oracle.score, *case), seconds(scorer.score, sample)))
+            rows.append((best_of(1, oracle.score, *case), best_of(1, scorer.score, sample)))
         by_oracle, by_head = 1000 * np.mean(rows[1:], axis=0)  # The first call loads the kernels.
         print(
             f"oracle on {threads} threads {by_oracle:.1f} ms, head {by_head:.1f} ms ({by_head / by_oracle:.2f} of it)"

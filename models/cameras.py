@@ -1,5 +1,6 @@
 """Camera models. x right, y down, z forward; the centre of the top-left pixel is (0, 0)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
@@ -131,6 +132,14 @@ def camera_from_array(values: np.ndarray) -> Camera:
     if len(rest) == 4:
         return Pinhole(int(width), int(height), *rest)
     return Fisheye624(int(width), int(height), tuple(rest[:-1]), rest[-1])
+
+
+def views_by_camera(cameras: Iterable[np.ndarray]) -> dict[Camera, list[int]]:
+    """Which views share each distinct camera, given every view's `to_array`."""
+    groups: dict[Camera, list[int]] = {}
+    for view, values in enumerate(cameras):
+        groups.setdefault(camera_from_array(values), []).append(view)
+    return groups
 
 
 def fisheye_pixel(x: Any, y: Any, z: Any, params: Any) -> tuple[Any, Any]:

@@ -111,9 +111,8 @@ def _label(start: _Start, oracle: Oracle, settings: LabelSettings, clock: UnitRe
             snippet_box(sample["points"], snippet.bounds),
         )
         candidates = propose_views(settings.candidates, reference, rng, index=oracle.index, box=box, target=target)
+        candidates.require_any()
         views = candidates.world_from_camera
-        if not len(views):
-            raise InputError(f"no candidate view survived pruning ({candidates.describe_removed()})")
     with clock.timed("oracle"):
         scores = reconstruction.score(views, camera)
     sample |= label_arrays(candidates, scores)

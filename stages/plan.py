@@ -99,8 +99,7 @@ def _roll_out(job: PlanJob, policy: Policy, start: Snippet, oracle: Oracle, netw
     reconstruction, states = rollout.reconstruction, []
     if job.label.check_alignment:
         reconstruction.require_alignment(job.label.mesh_up, job.label.mesh_scale)
-    if not len(rollout.candidates.draw):
-        raise InputError(f"no candidate view survived pruning ({rollout.candidates.describe_removed()})")
+    rollout.candidates.require_any()
     origin = rollout.sample()["world_from_reference"][:3, 3]
     terms = [(reconstruction.accuracy, reconstruction.completeness)]
     for _ in range(job.plan.steps):

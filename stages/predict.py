@@ -11,7 +11,7 @@ from cache.atek import read_shard
 from cache.errors import DataError
 from cache.records import Sample, Snippet
 from cache.transforms import Views
-from models.cameras import camera_from_array
+from models.cameras import views_by_camera
 from models.candidates.pruning import snippet_box
 from models.candidates.sampling import propose_views
 from models.errors import InputError
@@ -51,10 +51,8 @@ def rank_shard(
 
 
 def _predict(scorer: Scorer, sample: Sample, views: Views) -> Prediction:
-    cameras = [camera_from_array(values) for values in views.cameras]
-    scores, expected = np.empty((2, len(cameras)))
-    for camera in set(cameras):
-        chosen = np.array([other == camera for other in cameras])
+    scores, expected = np.empty((2, len(views.cameras)))
+    for camera, chosen in views_by_camera(views.cameras).items():
         part = scorer.predict(sample, views.world_from_camera[chosen], camera)
         scores[chosen], expected[chosen] = part.scores, part.expected_rri
     return Prediction(scores, expected)
@@ -83,6 +81,5 @@ def _proposed(snippet: Snippet, sample: Sample, settings: LabelSettings) -> View
         box=snippet_box(sample["points"], snippet.bounds),
         target=find_target(snippet, settings.target, reference[:3, 3])[0],
     )
-    if not len(poses := candidates.world_from_camera):
-        raise InputError(f"no candidate view survived pruning ({candidates.describe_removed()})")
-    return Views(poses, [sample["camera"]] * len(poses))
+    candidates.require_any()
+    return Views(candidates.world_from_camera, [sample["camera"]] * len(candidates.draw))

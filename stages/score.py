@@ -8,7 +8,7 @@ import numpy as np
 from cache.errors import DataError
 from cache.meshes import load_points
 from cache.transforms import read_transforms
-from models.cameras import Camera, camera_from_array
+from models.cameras import views_by_camera
 from models.errors import InputError
 from models.oracle.elements import Region
 from models.oracle.oracle import Scores
@@ -20,9 +20,7 @@ def score_files(mesh: str, points: str, cameras: str, settings: LabelSettings, d
     """Scores in the order of the file's frames. Of `settings`, the mesh's, the target's box and the oracle's apply."""
     views, cloud = read_transforms(cameras), load_points(points)
     with _naming(cameras):
-        by_camera: dict[Camera, list[int]] = {}
-        for view, values in enumerate(views.cameras):
-            by_camera.setdefault(camera_from_array(values), []).append(view)
+        by_camera = views_by_camera(views.cameras)
     oracle = oracle_for(mesh, settings, device)
     with _naming(f"{mesh} and {points}"):
         region = settings.target.box and Region.between(*settings.target.box)

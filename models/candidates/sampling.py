@@ -9,6 +9,7 @@ import numpy as np
 from models.candidates.laws import draw_views
 from models.candidates.pruning import RULES, rules_passed
 from models.candidates.settings import CandidateSettings, Orientation
+from models.errors import InputError
 from models.oracle.index import MeshIndex
 from models.poses import levelled
 
@@ -32,9 +33,11 @@ class Candidates:
         left = np.logical_and.accumulate(self.passed, axis=1).sum(axis=0)
         return -np.diff(left, prepend=len(self.passed))
 
-    def describe_removed(self) -> str:
-        counts = ", ".join(f"{count} {rule}" for count, rule in zip(self.removed, RULES, strict=True))
-        return f"of {len(self.passed)} draws: {counts}"
+    def require_any(self) -> None:
+        """Raise `InputError`, with what each rule removed, if no view survived."""
+        if not len(self.draw):
+            counts = ", ".join(f"{count} {rule}" for count, rule in zip(self.removed, RULES, strict=True))
+            raise InputError(f"no candidate view survived pruning (of {len(self.passed)} draws: {counts})")
 
 
 def propose_views(
