@@ -202,6 +202,8 @@ if __name__ == "__main__":
         parser.add_argument(f"--{name}", type=int, metavar="N", help=f"{count} if no count at all is given")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    # A shell starts background jobs with SIGINT ignored, and the commands that get Ctrl-C would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     counts = {name.replace("-", "_"): count for name, count in full.items()}
     chosen = any(getattr(options, name) is not None for name in counts)
     vars(options).update({name: getattr(options, name) or 0 for name in counts} if chosen else counts)

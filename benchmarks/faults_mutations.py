@@ -1,7 +1,6 @@
 """Seeded damage to shards, meshes, settings and cache files, and what counts as a right response to each."""
 
 import gzip
-import json
 import re
 import shutil
 import tomllib
@@ -104,8 +103,8 @@ class Mutations:
         ending, same = self._run_on(self.config, data, self.label)
         if ending.status:
             return "clear error"
-        meant = LabelSettings(**tomllib.loads(data.decode()).get("label", {})).model_dump_json()
-        assert open_cache(self.cache).settings("label") == json.loads(meant), f"misread: {data}"
+        meant = LabelSettings(**tomllib.loads(data.decode()).get("label", {})).described()
+        assert open_cache(self.cache).settings("label") == meant, f"misread: {data}"
         return "same result" if same else "other valid settings"
 
     def cache_file(self, rng):

@@ -2,23 +2,29 @@
 
 import glob
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from braceexpand import braceexpand
 
 from cache import atek_layout as layout
 from cache import files
-from cache.atek_snippet import Members, decode_snippet
+from cache.atek_snippet import Members, decode_moment, decode_snippet
 from cache.atek_tar import FormatError, Span, list_members, seekable_tar
 from cache.errors import DataError
-from cache.records import Snippet
+from cache.records import Snippet, Spans, spans_of
+
+T = TypeVar("T")
 
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 MAX_PATTERN_NAMES = 1_000_000
-_FIELDS = ("mfcd#", "mtd#", "msdpd#", "gt_data", layout.SCENE)
+# A key may hold dots, so it ends where a known field begins. Hidden files, such as macOS adds, are no members.
+_MEMBER = re.compile(rf"([^.].*?)\.((?:mfcd#|mtd#|msdpd#|gt_data|{re.escape(layout.SCENE)}).*)", re.DOTALL)
 
 
 def find_shards(pattern: str) -> list[str]:
@@ -48,13 +54,21 @@ def find_shards(pattern: str) -> list[str]:
 
 def read_shard(url: str, *, images: bool = False, boxes: bool = False) -> Iterator[Snippet]:
     """The snippets in the order of their keys. The tar is checked for wholeness before the first is given."""
+    return _decode_each(url, partial(decode_snippet, images=images, boxes=boxes))
+
+
+def read_spans(url: str) -> Spans:
+    return spans_of(_decode_each(url, decode_moment))
+
+
+def _decode_each(url: str, decode: Callable[[str, Members], T]) -> Iterator[T]:
     with _open_shard(str(url)) as snippets:
         for key, members in snippets.items():
             try:
-                snippet = decode_snippet(key, members, images=images, boxes=boxes)
+                decoded = decode(key, members)
             except FormatError as error:
                 raise FormatError(f"snippet {key!r}: {error}") from None
-            yield snippet
+            yield decoded
 
 
 @contextmanager
@@ -70,8 +84,10 @@ def _by_key(members: list[tuple[str, Span]]) -> dict[str, dict[str, Span]]:
     """Folders inside the tar, the members' order and stray files make no difference."""
     snippets: dict[str, dict[str, Span]] = {}
     for name, span in members:
-        key, _, field = name.rpartition("/")[2].partition(".")
-        if key and field.startswith(_FIELDS) and snippets.setdefault(key, {}).setdefault(field, span) != span:
+        if not (member := _MEMBER.match(name.rpartition("/")[2])):
+            continue
+        key, field = member.groups()
+        if snippets.setdefault(key, {}).setdefault(field, span) != span:
             raise FormatError(f"the key {key!r} is repeated: it has two members {field!r}")
     if not snippets:
         raise FormatError("it holds no ATEK snippets")

@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
+import xxhash
 
 from cache import atek_layout as layout
 from cache.atek_tar import FormatError, Span, read_member
 from cache.atek_tensors import decode_tensor
 from cache.meshes import Z_UP_FROM
-from cache.records import Calibration, ObjectBox, Snippet
+from cache.records import Calibration, Moment, ObjectBox, Snippet
 
 MAX_FRAMES = 1000
 MAX_POINT_ROWS = 20_000_000
 MAX_IMAGE_SIDE = 4096
 MAX_NAME_LENGTH = 200
+MAX_REACH = 2.0**16
+"""Metres from the world's origin. Points are float32, which beyond this rounds them by more than 2 mm."""
 
 _RGB_RADIUS_PER_PIXEL = 1415 / 2816  # ATEK scales the full-size sensor's valid radius with the image.
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -67,6 +70,8 @@ class Members:
         rotation = stored[..., :3]
         if (np.abs(rotation @ rotation.swapaxes(-1, -2) - np.eye(3)) > 1e-2).any():
             raise FormatError(f"{name} holds a pose that is not rigid")
+        if (np.linalg.det(rotation) < 0).any():
+            raise FormatError(f"{name} holds a pose that is not rigid: it mirrors, as from a left-handed world")
         return np.concatenate([stored, np.broadcast_to([0.0, 0, 0, 1], (*stored.shape[:-2], 1, 4))], axis=-2)
 
 
@@ -75,6 +80,11 @@ def decode_snippet(key: str, members: Members, *, images: bool, boxes: bool) -> 
     frames = len(world_from_device)
     if not 1 <= frames <= MAX_FRAMES:
         raise FormatError(f"it has {frames:,} frames; a snippet has from 1 to {MAX_FRAMES:,}")
+    if (reach := np.abs(world_from_device[:, :3, 3]).max()) > MAX_REACH:
+        raise FormatError(
+            f"it lies {reach / 1e3:,.0f} km from its world's origin, where float32 moves points in steps of "
+            f"{np.spacing(np.float32(reach)):.2g} m; shift poses, points and mesh to within {MAX_REACH // 1e3:.0f} km"
+        )
     lengths = members.tensor(layout.POINT_LENGTHS, (frames,), np.int64)
     points = members.tensor(layout.POINTS, (-1, 3), np.float32, finite=False)
     if lengths.min() < 0 or sum(lengths.tolist()) != len(points):
@@ -92,15 +102,11 @@ def decode_snippet(key: str, members: Members, *, images: bool, boxes: bool) -> 
         world_from_device, points = world_from_stored @ world_from_device, points @ turn.T.astype(np.float32)
         bounds = None if bounds is None else np.sort(bounds @ turn.T, axis=0)
 
-    frame_ids = layout.camera_member(layout.RGB, "frame_ids.pth")
-    times = layout.camera_member(layout.RGB, "capture_timestamps_ns.pth")
     jpegs = tuple(members.content(layout.image_member(layout.RGB, frame)) for frame in range(frames if images else 0))
     return Snippet(
         key=_plain_name(key, "key"),
         scene=_plain_name(_scene(key, members), "scene name"),
-        frame_ids=members.tensor(
-            times if frame_ids not in members and times in members else frame_ids, (frames,), np.int64
-        ),
+        frame_ids=_frame_ids(members, frames),
         rgb=_calibration(members, jpegs),
         world_from_device=world_from_device,
         points=points,
@@ -109,7 +115,28 @@ def decode_snippet(key: str, members: Members, *, images: bool, boxes: bool) -> 
         bounds=bounds,
         jpegs=jpegs,
         boxes=tuple(_boxes(members, world_from_stored)) if boxes else (),
+        digest=_digest(world_from_device, points, lengths),
     )
+
+
+def _digest(world_from_device: np.ndarray, points: np.ndarray, lengths: np.ndarray) -> str:
+    digest = xxhash.xxh3_64(lengths.tobytes())
+    for values in (world_from_device, points):
+        digest.update(np.ascontiguousarray(values + 0).data)  # Adding zero turns -0.0 into 0.0.
+    return digest.hexdigest()
+
+
+def decode_moment(key: str, members: Members) -> tuple[str, Moment]:
+    """A snippet's scene and its place in time, without reading its points."""
+    frame_ids = _frame_ids(members, -1)
+    if not len(frame_ids):
+        raise FormatError("it has no frames")
+    return _scene(key, members), (int(frame_ids[-1]), key)
+
+
+def _frame_ids(members: Members, frames: int) -> np.ndarray:
+    ids, times = (layout.camera_member(layout.RGB, name) for name in ("frame_ids.pth", "capture_timestamps_ns.pth"))
+    return members.tensor(times if ids not in members and times in members else ids, (frames,), np.int64)
 
 
 def _scene(key: str, members: Members) -> str:

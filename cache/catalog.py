@@ -2,12 +2,13 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache as memoised
 from typing import Any, NamedTuple
 
 from cache import files
+from cache.records import Spans
 from cache.store import METADATA, DamageError, Ledger, StageSettings, ledger_url, settings_url, unseal
 
 UNIT_NAME = re.compile(r"\w*-[0-9a-f]{12}-[0-9a-f]{12}")
@@ -28,7 +29,8 @@ class Unit:
     """A completion record without the layout of its arrays, which is large and read when needed.
 
     `meshes` is by scene, `history` is the digest of the earlier shards that were used, and `started` is when the
-    run began, in seconds since 1970.
+    run began, in seconds since 1970. `digests` go with `keys`; they, `left_out` and `spans` are as in `UnitResult`,
+    and the first release noted none of them. A `partial` unit has had some of its scenes dropped.
     """
 
     name: str
@@ -43,9 +45,28 @@ class Unit:
     seconds: dict[str, float]
     arrays: frozenset[str]
     size: int
+    digests: tuple[str, ...] = ()
+    left_out: dict[str, str] | None = None
+    spans: Spans | None = None
+    partial: bool = False
+
+    @property
+    def all_scenes(self) -> set[str]:
+        """Also those whose every snippet was rejected."""
+        return {*self.scenes, *self.meshes}
+
+    @property
+    def inputs(self) -> str:
+        """Equal for units that were made from the same files."""
+        return inputs_digest(self.shard, self.meshes, self.history, self.left_out)
+
+    def surface(self, scene: str) -> tuple[str, bool]:
+        """Equal for units whose scene was labelled against the same surface."""
+        return self.meshes[scene].digest, scene in (self.left_out or ())
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Unit":
+        spans = {scene: (tuple(first), tuple(last)) for scene, (first, last) in record.get("spans", {}).items()}
         return cls(
             record["name"],
             sys.intern(record["fingerprint"]),
@@ -59,7 +80,17 @@ class Unit:
             {sys.intern(step): seconds for step, seconds in record["seconds"].items()},
             _shared(frozenset(record["arrays"]) - {"details"}),
             record["size"],
+            tuple(record.get("digests", ())),
+            record.get("left_out"),
+            spans or None,
+            record.get("partial", False),
         )
+
+
+def inputs_digest(
+    shard: Source, meshes: Mapping[str, Source], history: str | None, left_out: Mapping[str, str] | None
+) -> str:
+    return repr((shard.digest, sorted((x, mesh.digest) for x, mesh in meshes.items()), history, sorted(left_out or ())))
 
 
 @memoised
@@ -98,9 +129,9 @@ class Clash(NamedTuple):
 class Catalog:
     """One stage of a cache. Every process that lists the same records comes to the same `units`.
 
-    `units` maps each shard's digest to the unit that counts. `superseded` are other results for the same shards,
-    `foreign` were made with settings that the stage does not have, and `unfinished` names folders without a record.
-    `damage` maps the URL of a document to what is wrong with it.
+    Of all that were `found`, `units` maps each shard's digest to the unit that counts. The others wait to replace
+    those, or have been replaced. `unfinished` names folders without a record, and `damage` maps the URL of a document
+    to what is wrong with it.
     """
 
     cache: str
@@ -108,8 +139,7 @@ class Catalog:
     settings: StageSettings | None = None
     ledger: Ledger = field(default_factory=Ledger)
     units: dict[str, Unit] = field(default_factory=dict)
-    superseded: list[Unit] = field(default_factory=list)
-    foreign: list[Unit] = field(default_factory=list)
+    found: list[Unit] = field(default_factory=list)
     clashes: list[Clash] = field(default_factory=list)
     unfinished: list[str] = field(default_factory=list)
     damage: dict[str, str] = field(default_factory=dict)
@@ -122,15 +152,15 @@ class Catalog:
             self.ledger = Ledger.read(cache, stage)
         except DamageError as error:
             self.damage[ledger_url(cache, stage)] = error.problem
-        found = list(self._read_units())
+        self.found = list(self._read_units())
         url = settings_url(cache, stage)
         try:
             self.settings = StageSettings.read(cache, stage)
         except DamageError as error:
             self.damage[url] = error.problem
-        if self.settings is None and (found or self.ledger.done):
+        if self.settings is None and (self.found or self.ledger.done):
             self.damage.setdefault(url, f"{url} is lost")
-        self._choose(found)
+        self._choose()
         return self
 
     def _read_units(self) -> Iterator[Unit]:
@@ -145,13 +175,12 @@ class Catalog:
             except DamageError as error:
                 self.damage[url] = error.problem
 
-    def _choose(self, found: list[Unit]) -> None:
+    def _choose(self) -> None:
+        """The older unit wins, so that readers keep to old results until a run withdraws them."""
         best: dict[str, Unit] = {}
-        for unit in sorted(found, key=lambda unit: (-len(unit.arrays), unit.name)):
-            if not self.accepts(unit.fingerprint):
-                self.foreign.append(unit)
-            elif best.setdefault(unit.shard.digest, unit) is not unit:
-                self.superseded.append(unit)
+        for unit in sorted(self.found, key=lambda unit: (-len(unit.arrays), unit.partial, unit.started, unit.name)):
+            if self.accepts(unit.fingerprint):
+                best.setdefault(unit.shard.digest, unit)
         by_key: dict[str, Unit] = {}
         by_scene: dict[str, Unit] = {}
         for unit in sorted(best.values(), key=lambda unit: (unit.started, unit.shard.url)):
@@ -165,15 +194,19 @@ class Catalog:
     def accepts(self, fingerprint: str) -> bool:
         return self.settings is not None and fingerprint in self.settings.variants
 
+    def counts(self, unit: Unit) -> bool:
+        return self.units.get(unit.shard.digest) is unit
+
     def ledger_entries(self) -> dict[str, list[str]]:
         return {digest: [unit.shard.url, unit.fingerprint] for digest, unit in self.units.items()}
 
     def lost(self) -> dict[str, str]:
         """By digest, the URL of each shard whose unit was complete once and has no record now."""
+        present = {unit.shard.digest for unit in self.found if self.accepts(unit.fingerprint)}
         return {
             digest: url
             for digest, (url, fingerprint) in self.ledger.done.items()
-            if digest not in self.units and self.accepts(fingerprint)
+            if digest not in present and self.accepts(fingerprint)
         }
 
     def problems(self) -> list[str]:
@@ -194,7 +227,7 @@ def _clash(unit: Unit, by_key: dict[str, Unit], by_scene: dict[str, Unit]) -> Cl
         if older := by_key.get(key):
             return Clash(unit, older, f"{unit.shard.url} repeats the key {key} of {older.shard.url}")
     for scene, mesh in unit.meshes.items():
-        if (older := by_scene.get(scene)) and older.meshes[scene].digest != mesh.digest:
+        if (older := by_scene.get(scene)) and older.surface(scene) != unit.surface(scene):
             reason = f"{unit.shard.url}: the mesh {mesh.url} is not the one that {older.shard.url} was labelled with"
             return Clash(unit, older, reason)
     return None

@@ -18,6 +18,7 @@ from cache.errors import DataError
 VERSION = 1
 MANIFEST = "export.json"
 SHARD_FILE = re.compile(r"\w*-[0-9a-f]{16}\.(tar|json)")
+_STATE_KEY = re.compile(r"_(oracle|coverage|random|run[0-9a-f]{8})_step\d+\Z")
 
 
 class Shard(NamedTuple):
@@ -40,16 +41,25 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
-    """`settings` are the cache's, by stage. There are no `shards` until the first export has finished."""
+    """`settings` are the cache's, by stage. There are no `shards` until the first export has finished.
+
+    `marks` are those of `Cache.marks`, and `states` the keys that are rollout states.
+    """
 
     settings: dict[str, Any] = field(default_factory=dict)
     split: dict[str, Any] = field(default_factory=dict)
     shards: list[Shard] = field(default_factory=list)
+    marks: dict[str, list[str]] = field(default_factory=dict)
+    states: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, export: str) -> Self:
         document = _read_checked(files.join(export, MANIFEST), "run `pipeline export --overwrite`")
-        return cls(document["settings"], document["split"], [Shard(**shard) for shard in document["shards"]])
+        shards = [Shard(**shard) for shard in document["shards"]]
+        if "states" not in document:  # In the first release only their keys told them apart.
+            keys = [key for shard in shards for key in shard.keys] if "rollout" in document["settings"] else []
+            document["states"] = list(filter(_STATE_KEY.search, keys))
+        return cls(document["settings"], document["split"], shards, document.get("marks", {}), document["states"])
 
     def write(self, export: str, *, replace: bool = True) -> None:
         document = vars(self) | {"shards": [shard._asdict() for shard in self.shards]}

@@ -29,6 +29,10 @@ class ExportedCache(Cache):
             unit = Unit(name, "", tar, {}, None, 0.0, tuple(keys), scenes, {}, {}, frozenset(arrays), 0)
             self._units[_STAGE].update(dict.fromkeys(keys, unit))
         self._keys = sorted(self._units[_STAGE])
+        self._states, self._marks = frozenset(manifest.states), manifest.marks
+
+    def marks(self) -> dict[str, list[str]]:
+        return self._marks
 
     def __getitem__(self, key: str) -> "ExportedSample":
         return ExportedSample(self.url, key, self._parts(key))

@@ -232,6 +232,12 @@ def remove(url: str) -> None:
             Path(url).unlink()
 
 
+def remove_if_empty(folder: str) -> None:
+    if not is_remote(folder):  # Object stores keep no empty folders.
+        with suppress(OSError):
+            Path(folder).rmdir()
+
+
 def remove_partial(folder: str, older_than: float = 0.0) -> None:
     """Delete the unfinished files below a folder: those of a given age in seconds, or all once the folder is whole."""
     for path, changed in modified_below(folder).items():

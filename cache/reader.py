@@ -10,6 +10,7 @@ import numpy as np
 from cache import chunks, export_format, files, store
 from cache.catalog import Catalog, Unit, read_record
 from cache.errors import DataError
+from cache.join import mismatch_advice, mismatches, stale_states
 from cache.store import STAGES, DamageError
 
 
@@ -35,25 +36,19 @@ class Cache(Mapping[str, "StoredSample"]):
         self.url = url
         self._settings: dict[str, dict[str, Any]] = {}
         self._units: dict[str, dict[str, Unit]] = {}
-        for stage in STAGES:
-            catalog = Catalog.read(url, stage)
-            if problems := catalog.problems():
-                raise DamageError(problems[0])
+        catalogs = labels, volumes, states = [Catalog.read(url, stage) for stage in STAGES]
+        if problems := [problem for catalog in catalogs for problem in catalog.problems()]:
+            raise DamageError(problems[0])
+        if mismatch := next(mismatches(labels, volumes), None):
+            raise DataError(f"{url} cannot be joined: {mismatch_advice(mismatch)}")
+        for unit in stale_states(states, labels, volumes):
+            del states.units[unit.shard.digest]
+        for catalog in catalogs:
             if catalog.settings and catalog.units:
-                self._settings[stage] = catalog.settings.settings
-                self._units[stage] = {key: unit for unit in catalog.units.values() for key in unit.keys}
+                self._settings[catalog.stage] = catalog.settings.settings
+                self._units[catalog.stage] = {key: unit for unit in catalog.units.values() for key in unit.keys}
         self._keys = sorted(set().union(*self._units.values()))
-        self._check_join()
-
-    def _check_join(self) -> None:
-        volumes = self._units.get("evl", {})
-        for key, unit in self._units.get("label", {}).items():
-            other = volumes.get(key, unit).shard
-            if other.url == unit.shard.url and other.digest != unit.shard.digest:
-                raise DataError(
-                    f"{other.url} changed between `label` and `cache-evl`, so {self.url} holds two versions of it; "
-                    "run both again with --overwrite"
-                )
+        self._states = frozenset(self._units.get("rollout", ()))
 
     def _parts(self, key: str) -> dict[str, Unit]:
         parts = {stage: units[key] for stage, units in self._units.items() if key in units}
@@ -76,6 +71,20 @@ class Cache(Mapping[str, "StoredSample"]):
     def scene(self, key: str) -> str:
         unit = next(iter(self._parts(key).values()))
         return unit.scenes[unit.keys.index(key)]
+
+    def is_state(self, key: str) -> bool:
+        """Whether `plan` reached this sample, rather than a shard holding it. States serve only for training."""
+        return key in self._states
+
+    def marks(self) -> dict[str, list[str]]:
+        """What each scene is known by whatever its name: the digests of its mesh, and of a snippet from each shard."""
+        marks: dict[str, set[str]] = {}
+        units = {unit.name: unit for stage in ("label", "rollout") for unit in self._units.get(stage, {}).values()}
+        for unit in units.values():
+            a_snippet = dict(zip(unit.scenes, unit.digests, strict=False))
+            for scene, mark in [*a_snippet.items(), *((scene, mesh.digest) for scene, mesh in unit.meshes.items())]:
+                marks.setdefault(scene, set()).add(mark)
+        return {scene: sorted(found) for scene, found in marks.items()}
 
     def keys_with(self, *names: str) -> list[str]:
         """The keys that have all of these arrays."""

@@ -1,6 +1,6 @@
 """The typed records that files hold. Metres; world z up; poses are float64 (..., 4, 4)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -9,6 +9,20 @@ import numpy as np
 
 Sample = dict[str, np.ndarray]
 """The named arrays that are stored for one snippet."""
+
+Moment = tuple[int, str]
+"""A snippet's place in its scene's time: its last frame, and then its key."""
+
+Spans = dict[str, tuple[Moment, Moment]]
+"""For each scene of a shard, its first and last snippet there."""
+
+
+def spans_of(moments: Iterable[tuple[str, Moment]]) -> Spans:
+    """From each snippet's scene and moment."""
+    spans: Spans = {}
+    for scene, moment in sorted(moments):
+        spans[scene] = spans[scene][0] if scene in spans else moment, moment
+    return spans
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,7 @@ class Snippet:
     `points` (M, 3) float32 holds every frame's semidense points in the world, as stored: frame after frame, with
     repeats, and a NaN row for a frame that saw none. `point_lengths` (T,) sums to M, and `inv_dist_std` is (M,).
     `bounds` (2, 3) is the whole scene's box of points. `jpegs` and `boxes` are empty unless the reader was asked.
+    `digest` is that of its poses and points.
     """
 
     key: str
@@ -53,6 +68,11 @@ class Snippet:
     bounds: np.ndarray | None = None
     jpegs: tuple[bytes, ...] = ()
     boxes: tuple[ObjectBox, ...] = ()
+    digest: str = ""
+
+    @property
+    def moment(self) -> Moment:
+        return int(self.frame_ids[-1]), self.key
 
     @property
     def world_from_sensor(self) -> np.ndarray:
@@ -70,12 +90,18 @@ class Mesh:
 
 @dataclass
 class UnitResult:
-    """What a stage made of one shard, by snippet key. A rejected snippet has a reason and no sample."""
+    """What a stage made of one shard, by snippet key. A rejected snippet has a reason and no sample.
+
+    `digests` are the snippets' own. `left_out` says, by scene, what was left out of a mesh; None if nobody looked.
+    """
 
     samples: dict[str, Sample] = field(default_factory=dict)
     scenes: dict[str, str] = field(default_factory=dict)
     rejected: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] | None = field(default_factory=dict)
+    spans: Spans = field(default_factory=dict)
 
     def add(self, key: str, scene: str, sample: Sample) -> None:
         self.samples[key], self.scenes[key] = sample, scene

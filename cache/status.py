@@ -4,30 +4,34 @@ from collections import Counter
 from typing import Any
 
 from cache import store
-from cache.catalog import Catalog
+from cache.catalog import Catalog, Unit
+from cache.join import mismatch_advice, mismatches, stale_states
 
 
 def status(cache: str) -> dict[str, Any]:
     """Plain JSON values. Units are shards; `seconds` adds up the time by step over all units."""
     store.check_format(cache)
     stages, keys = {}, {}
-    for stage in store.STAGES:
-        catalog = Catalog.read(cache, stage)
+    catalogs = labels, volumes, states = [Catalog.read(cache, stage) for stage in store.STAGES]
+    stale = {unit.name for unit in stale_states(states, labels, volumes)}
+    for catalog in catalogs:
         if catalog.settings or catalog.damage:
-            stages[stage] = _stage_status(catalog)
-            keys[stage] = {key for unit in catalog.units.values() for key in unit.keys}
+            units = [unit for unit in catalog.units.values() if catalog is not states or unit.name not in stale]
+            stages[catalog.stage] = _stage_status(catalog, units)
+            keys[catalog.stage] = {key for unit in units for key in unit.keys}
     return {
         "cache": cache,
         "version": store.VERSION,
         "snippets": len(set().union(*keys.values())),
         "snippets_with_labels_and_volumes": len(keys.get("label", set()) & keys.get("evl", set())),
         "bytes": sum(stage["bytes"] for stage in stages.values()),
+        "mismatches": [mismatch_advice(pair) for pair in mismatches(labels, volumes)],
         "stages": stages,
     }
 
 
-def _stage_status(catalog: Catalog) -> dict[str, Any]:
-    units, waiting = catalog.units.values(), catalog.waiting()
+def _stage_status(catalog: Catalog, units: list[Unit]) -> dict[str, Any]:
+    waiting = catalog.waiting()
     seconds: Counter[str] = Counter()
     arrays: Counter[str] = Counter()
     for unit in units:
@@ -38,6 +42,8 @@ def _stage_status(catalog: Catalog) -> dict[str, Any]:
         "failed": {url: reason for url, reason in waiting.items() if reason},
         "missing": [url for url, reason in waiting.items() if not reason],
         "damaged": catalog.problems(),
+        "unused_units": len(catalog.found) - len(units),
+        "left_out": {unit.meshes[scene].url: what for unit in units for scene, what in (unit.left_out or {}).items()},
         "rejected": {key: reason for unit in units for key, reason in unit.rejected.items()},
         "snippets": sum(len(unit.keys) for unit in units),
         "scenes": len({scene for unit in units for scene in unit.scenes}),

@@ -6,15 +6,20 @@ from typing import Any
 
 from cache import export_format, files, store, writer
 from cache.catalog import UNIT_NAME, Catalog, Unit, read_record
+from cache.join import mismatch_advice, mismatches
 from cache.store import STAGES, DamageError, Ledger, StageSettings
 
 
 @dataclass
 class Findings:
-    """How many units were checked, and a line for each unit or document that is damaged."""
+    """How many units were checked, and a line for each unit or document that is damaged.
+
+    `mismatches` are between labels and volumes. No repair can tell which of the two is right.
+    """
 
     units: int = 0
     damage: list[str] = field(default_factory=list)
+    mismatches: list[str] = field(default_factory=list)
 
 
 def verify(cache: str, track: Callable[[list[Any], str], Iterable[Any]], *, repair: bool = False) -> Findings:
@@ -31,6 +36,7 @@ def verify(cache: str, track: Callable[[list[Any], str], Iterable[Any]], *, repa
         findings.damage.append(error.problem)
         if repair:
             store.write_root(cache)
+    catalogs = {}
     for stage in STAGES:
         catalog = Catalog.read(cache, stage)
         if store.settings_url(cache, stage) in catalog.damage and repair:
@@ -46,6 +52,9 @@ def verify(cache: str, track: Callable[[list[Any], str], Iterable[Any]], *, repa
         findings.damage += [*catalog.problems(), *damaged.values()]
         if repair:
             _repair(catalog, damaged)
+        catalog.units = {digest: unit for digest, unit in catalog.units.items() if digest not in damaged}
+        catalogs[stage] = catalog
+    findings.mismatches = [mismatch_advice(pair) for pair in mismatches(catalogs["label"], catalogs["evl"])]
     if repair:
         files.remove_partial(cache, writer.ABANDONED_AFTER)
     return findings
@@ -75,15 +84,16 @@ def _first_problem(cache: str, stage: str, unit: Unit) -> str | None:
 
 
 def _restore_settings(catalog: Catalog) -> None:
-    """Every record holds its settings. Those of the latest run count, and those of the units in the ledger."""
+    """Every record holds its settings. Those of the units in the ledger count, or failing them the latest run's."""
     cache, stage = catalog.cache, catalog.stage
-    if not catalog.foreign:
+    if not catalog.found:
         files.remove(store.ledger_url(cache, stage))
         files.remove(store.settings_url(cache, stage))
         return
-    latest = max(catalog.foreign, key=lambda unit: unit.started)
-    accepted = {latest.fingerprint, *(fingerprint for _, fingerprint in catalog.ledger.done.values())}
-    examples = {unit.fingerprint: unit for unit in catalog.foreign if unit.fingerprint in accepted}
+    examples = {unit.fingerprint: unit for unit in sorted(catalog.found, key=lambda unit: unit.started)}
+    noted = {fingerprint for _, fingerprint in catalog.ledger.done.values()} & examples.keys()
+    latest = max(catalog.found, key=lambda unit: unit.started)
+    examples = {fingerprint: examples[fingerprint] for fingerprint in sorted(noted) or [latest.fingerprint]}
     fullest_first = sorted(examples.values(), key=lambda unit: -len(unit.arrays))
     variants = [read_record(cache, stage, unit.name)["settings"] for unit in fullest_first]
     StageSettings.of(*variants).write(cache, stage, replace=True)

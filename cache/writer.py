@@ -7,7 +7,7 @@ unit write either the same bytes or different folders, and no lock or rename of 
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,7 +15,7 @@ from cache import chunks, files, store
 from cache.catalog import UNIT_NAME, Catalog, Source, Unit, read_record, record_url
 from cache.errors import DataError
 from cache.records import UnitResult
-from cache.store import StageSettings
+from cache.store import Ledger, StageSettings
 
 ABANDONED_AFTER = 3600.0
 """Seconds after which unfinished files are taken for a killed run's. Writing a unit takes a few at most."""
@@ -26,13 +26,19 @@ def commit(
     stage: str,
     result: UnitResult,
     *,
-    fingerprint: str,
+    settings: Mapping[str, Any],
     shard: Source,
     started: float,
     meshes: Mapping[str, Source] | None = None,
     history: str | None = None,
+    replacing: Mapping[str, Any] | None = None,
+    partial: bool = False,
 ) -> str:
-    """Store one shard's result, and return the unit's name."""
+    """Store one shard's result, and return the unit's name.
+
+    The stage must accept its `settings`, or still have those that this run is `replacing`.
+    """
+    fingerprint = files.digest_json(settings)
     keys = sorted(result.samples)
     scenes = [result.scenes[key] for key in keys]
     with result.timed("write"):
@@ -49,14 +55,14 @@ def commit(
                 list(pool.map(files.write_bytes, urls, contents.values()))
         else:
             list(map(files.write_bytes, urls, contents.values()))
-    settings = StageSettings.read(cache, stage)
-    if settings is None or fingerprint not in settings.variants:
+    stored = StageSettings.read(cache, stage)
+    if stored is None or (fingerprint not in stored.variants and stored.settings != replacing):
         raise files.WriteError(f"another run has changed the {stage} settings of {cache}; this one stops")
     record = {
         "holds": f"{stage} unit",
         "name": name,
         "fingerprint": fingerprint,
-        "settings": settings.variants[fingerprint],
+        "settings": settings,
         "shard": shard,
         "meshes": dict(meshes or {}),
         "history": history,
@@ -66,6 +72,10 @@ def commit(
         "rejected": result.rejected,
         "seconds": {step: round(seconds, 5) for step, seconds in result.seconds.items()},
         "size": sum(map(len, contents.values())),
+        "digests": [result.digests[key] for key in keys] if result.digests else [],
+        "left_out": result.left_out,
+        "spans": result.spans,
+        "partial": partial,
         "arrays": layouts,
     }
     files.write_bytes(record_url(cache, stage, name), store.seal(record))
@@ -74,9 +84,10 @@ def commit(
     return name
 
 
-def relocate(cache: str, stage: str, unit: Unit, shard: Source, meshes: Mapping[str, Source]) -> None:
-    """Note where a unit's unchanged inputs lie now, so that they need not be read again."""
-    record = read_record(cache, stage, unit.name) | {"shard": shard, "meshes": dict(meshes)}
+def amend(cache: str, stage: str, unit: Unit) -> None:
+    """Note where a unit's unchanged inputs lie now, and that its meshes were screened, so they are not read again."""
+    changes = {"shard": unit.shard, "meshes": unit.meshes, "left_out": unit.left_out}
+    record = read_record(cache, stage, unit.name) | changes
     files.write_bytes(record_url(cache, stage, unit.name), store.seal(record))
 
 
@@ -86,12 +97,20 @@ def discard(cache: str, stage: str, name: str) -> None:
     files.remove(files.join(cache, stage, name))
 
 
-def sweep(catalog: Catalog) -> None:
-    """Delete what no reader sees: results that others replaced, and the folders of runs that were killed long ago."""
+def withdraw(catalog: Catalog, units: Sequence[Unit]) -> None:
+    """Delete units. The ledger forgets them first, or they would seem lost if this process were killed."""
     cache, stage = catalog.cache, catalog.stage
-    for unit in catalog.superseded + (catalog.foreign if catalog.settings else []):
+    if counted := {unit.shard.digest for unit in units if catalog.counts(unit)}:
+        ledger = Ledger.read(cache, stage)
+        ledger.done = {digest: entry for digest, entry in ledger.done.items() if digest not in counted}
+        ledger.write(cache, stage)
+    for unit in sorted(units, key=catalog.counts):  # Those that count go last, so that no other steps in.
         discard(cache, stage, unit.name)
-    catalog.superseded, catalog.foreign = [], []
+
+
+def sweep(catalog: Catalog) -> None:
+    """Delete the folders of runs that were killed long ago."""
+    cache, stage = catalog.cache, catalog.stage
     for name in catalog.unfinished:
         changed = files.modified_below(files.join(cache, stage, name))
         if changed and store.METADATA not in changed and max(changed.values()) < time.time() - ABANDONED_AFTER:
@@ -105,10 +124,11 @@ def write_samples(
     stage: str = "label",
     settings: Mapping[str, Any] | None = None,
     name: str | None = None,
-) -> None:
+    meshes: Mapping[str, Source] | None = None,
+) -> str:
     """Store samples that come from no shard as one unit, replacing the unit that had this `name`.
 
-    The cache is made if need be. The default name is made of the keys.
+    The cache is made if need be. The default name is made of the keys. Returns the name of the unit's folder.
     """
     url, wanted = files.absolute(cache), json.loads(json.dumps(dict(settings or {})))
     store.create(url)
@@ -118,10 +138,11 @@ def write_samples(
         raise DataError(f"{url} holds {stage} samples of other settings ({'; '.join(changes)}); use another cache")
     name = name or files.digest_json(sorted(result.samples))
     source = Source(name, 0, "", files.digest_json(name))
-    written = commit(url, stage, result, fingerprint=files.digest_json(wanted), shard=source, started=time.time())
+    written = commit(url, stage, result, settings=wanted, shard=source, started=time.time(), meshes=meshes)
     for other in files.list_folder(files.join(url, stage)):
         if f"-{source.digest[:12]}-" in other and other != written and UNIT_NAME.fullmatch(other):
             discard(url, stage, other)
+    return written
 
 
 def note_done(cache: str, stage: str) -> None:

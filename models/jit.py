@@ -1,12 +1,18 @@
-"""Compiling with Numba, cached on disk."""
+"""Compiling with Numba, cached on disk wherever there is a place for it."""
 
+import logging
+import os
+import stat
+import tempfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import njit
+from numba import config, njit
+from numba.core.caching import FunctionCache, NullCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,10 +32,62 @@ def _digest(folder: Path) -> int:
     return zlib.crc32(b"".join(source.read_bytes() for source in sources))
 
 
+def can_cache(function: Callable[..., Any]) -> bool:
+    """Whether compiled code can be kept. If the install and the home are read-only, it goes to a temporary folder."""
+    with suppress(RuntimeError):
+        FunctionCache(function)
+        return True
+    with suppress(RuntimeError, OSError):
+        config.CACHE_DIR = os.environ["NUMBA_CACHE_DIR"] = _private_folder()  # Numba reads its variables anew at times.
+        FunctionCache(function)
+        return True
+    return False
+
+
+def _private_folder() -> str:
+    """Numba runs what it finds in its cache, so nobody else may be able to write there."""
+    if not hasattr(os, "getuid"):  # On Windows the temporary folder is the user's own.
+        return str(Path(tempfile.gettempdir(), "pipeline-kernels"))
+    folder = Path(tempfile.gettempdir(), f"pipeline-kernels-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise PermissionError(f"{folder} is open to other users")
+    return str(folder)
+
+
+@cache
+def _announce(kept: bool) -> None:
+    outlook = "they are kept for later runs" if kept else "set NUMBA_CACHE_DIR to a writable folder to keep them"
+    logging.getLogger("pipeline").warning("Compiling kernels for this processor (under a minute); %s.", outlook)
+
+
+class _DiskCache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        found = super().load_overload(signature, context)
+        if found is None:
+            _announce(kept=True)
+        return found
+
+    def save_overload(self, signature: Any, code: Any) -> None:
+        with suppress(OSError):  # A full disk or quota costs only the next run's time.
+            super().save_overload(signature, code)
+
+
+class _NoCache(NullCache):
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _announce(kept=False)
+
+
 def compiled_with(**options: Any) -> Callable[[Function], Function]:
     """`compiled` with further options of `njit`."""
-    jit = njit(cache=True, nogil=True, error_model="numpy", **options)
-    return lambda function: jit(versioned(function))
+
+    def compile_function(function: Function) -> Function:
+        dispatcher = njit(nogil=True, error_model="numpy", **options)(versioned(function))
+        dispatcher._cache = _DiskCache(function) if can_cache(function) else _NoCache()
+        return dispatcher
+
+    return compile_function
 
 
 def compiled(function: Function) -> Function:

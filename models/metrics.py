@@ -52,17 +52,22 @@ def summarise(rows: np.ndarray, scenes: Sequence[str]) -> dict[str, Any]:
     return mean_metrics(rows) | {"intervals": intervals}
 
 
-def scene_interval(values: np.ndarray, scenes: Sequence[str]) -> tuple[float, float] | None:
-    """The 95% bootstrap interval of the mean of the values that are not NaN; None with fewer than two scenes.
+def scene_interval(
+    values: np.ndarray, scenes: Sequence[str], per: np.ndarray | None = None
+) -> tuple[float, float] | None:
+    """The 95% bootstrap interval of the mean of the values that are not NaN, or of its ratio to the mean of `per`.
 
-    Whole scenes are resampled, because the snippets of one scene are not independent.
+    Whole scenes are resampled, because the snippets of one scene are not independent. None with fewer than two scenes,
+    or if the ratio has no upper bound.
     """
     known = ~np.isnan(values)
     names, scene = np.unique(np.asarray(scenes)[known], return_inverse=True)
     if len(names) < 2:
         return None
-    sums, counts = np.bincount(scene, values[known]), np.bincount(scene)
+    above, below = np.bincount(scene, values[known]), np.bincount(scene, None if per is None else per[known])
     rng = random_stream(0, "bootstrap")
     draws = (rng.integers(len(names), size=(RESAMPLES // 20, len(names))) for _ in range(20))
-    low, high = np.quantile([sums[draw].sum(1) / counts[draw].sum(1) for draw in draws], [0.025, 0.975])
-    return float(low), float(high)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = [above[draw].sum(1) / below[draw].sum(1) for draw in draws]
+        low, high = np.nanquantile(ratios, [0.025, 0.975])
+    return (float(low), float(high)) if np.isfinite([low, high]).all() else None

@@ -223,6 +223,7 @@ def flagged(site: _Site, flags: Any, offset: Any, flag: Any) -> Any:
 def pack(site: _Site, array: Any, offset: Any, vector: Any, chosen: Any) -> Any:
     """Write the chosen lanes side by side and return their number. All sixteen places may be overwritten."""
     builder = site.builder
-    packed = _llvm(builder, "experimental.vector.compress.v16f32", _FLOATS, vector[0], chosen[0], vector[0].type(None))
+    unused_lanes = _FLOATS(ir.Undefined)  # With any defined value, LLVM aborts on processors that lack AVX-512.
+    packed = _llvm(builder, "experimental.vector.compress.v16f32", _FLOATS, vector[0], chosen[0], unused_lanes)
     builder.store(packed, site.address(array, offset, _FLOATS), align=4)
     return builder.ctpop(site.bits(chosen[0]))

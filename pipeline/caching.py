@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from cache import files
-from pipeline.options import fail_for
+from pipeline.options import abridged, fail_for
 from pipeline.progress import progress
 from pipeline.running import Compute, run_units
 from stages.feedback import Feedback
@@ -15,7 +15,7 @@ from stages.units import Stage
 from stages.units_run import StageRun
 
 overwrite_option = click.option(
-    "--overwrite", is_flag=True, help="Replace this stage's results that were made from other settings or inputs."
+    "--overwrite", is_flag=True, help="Replace these shards' results of other settings or inputs, once new ones stand."
 )
 
 
@@ -32,8 +32,13 @@ def fill_cache(
         for outcome in outcomes:
             run.note(outcome.unit, outcome.value, outcome.error)
     summary = run.finish()
+    for note in abridged(summary.notes):
+        click.echo(note, err=True)
+    others = (
+        f", {summary.unnamed} of them from other shards (`pipeline drop` removes scenes)" if summary.unnamed else ""
+    )
     click.echo(
         f"{stage.name}: {summary.computed} shards computed, {summary.skipped} already done, {summary.failed} failed; "
-        f"{summary.snippets} snippets in {cache}"
+        f"{summary.snippets} snippets in {cache}{others}"
     )
     fail_for(summary.problems)

@@ -30,12 +30,21 @@ COMMANDS = {
     "report": Entry("report", "Write one HTML page to browse a cache and a run."),
     "status": Entry("status", "Show what a cache holds and what it lacks."),
     "verify": Entry("verify", "Check every checksum of a cache."),
+    "drop": Entry("drop", "Delete scenes or a stage's results from a cache."),
 }
 """In the order of use: each command's table in a configuration file, and its line in the help."""
 
 
 def load_command(name: str) -> click.Command:
     return import_module(f"pipeline.commands.{name.replace('-', '_')}").command
+
+
+def _refuse_repeats(ctx: click.Context, args: list[str]) -> None:
+    """Of two numbers or choices the later one wins, as usual. But who names two files or scenes means both."""
+    *_, given = ctx.command.make_parser(ctx).parse_args(list(args))
+    for option in given:
+        if option.type is click.STRING and not option.multiple and given.count(option) > 1:
+            ctx.fail(f"{option.opts[0]} is given more than once, and takes one value.")
 
 
 class _Commands(click.Group):
@@ -50,6 +59,14 @@ class _Commands(click.Group):
         from pipeline.config import nearest
 
         ctx.fail(f"No such command {cmd_name!r}. Did you mean {nearest(cmd_name, COMMANDS)!r}?")
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeats(click.Context(command, ctx, name), rest)
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

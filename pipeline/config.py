@@ -140,8 +140,10 @@ def config_option(table: str, kind: type[BaseModel] | None = None) -> Callable[[
             return Config()
         config, options = Config.read(path), _option_names(ctx.command)
         fields = kind.model_fields if kind else {}
-        given = {name: value for name, value in config.tables.items() if name in SHARED and name in options}
-        given |= {name: value for name, value in config.tables.get(table, {}).items() if name not in fields}
+        own = config.tables.get(table, {})
+        given = {name: config.tables[name] for name in SHARED if name in config.tables and name in options}
+        given = {name: value for name, value in given.items() if name not in own}  # The command's own table wins.
+        given |= {name: value for name, value in own.items() if name not in fields}
         many = {option.name for option in ctx.command.params if option.multiple or option.nargs != 1}
         ctx.default_map = {}
         for name, value in given.items():

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from cache import files
+from cache.errors import DataError
 from pipeline.running import Compute
 
 
@@ -27,12 +28,23 @@ def as_url(_context: click.Context, _option: click.Parameter, value: str | None)
     return value and files.absolute(value)
 
 
+def as_folder(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    """`as_url`, for a folder that must be there even if nothing in it turns out to be needed."""
+    url = as_url(context, option, value)
+    if url and not files.is_folder(url):
+        raise DataError(f"{option.opts[0]} {url}: {'it is a file, not a' if files.exists(url) else 'no such'} folder")
+    return url
+
+
 cache_option = click.option("--cache", required=True, metavar="DIR", callback=as_url, help="The cache: path or URL.")
 shards_option = click.option(
     "--shards", required=True, metavar="PATH", help="ATEK shards: a folder, tar, glob or brace pattern; path or URL."
 )
 meshes_option = click.option(
-    "--meshes", metavar="DIR", callback=as_url, help="Where scene_ply_<scene>.ply lie.  [default: beside the shards]"
+    "--meshes", metavar="DIR", callback=as_folder, help="Where scene_ply_<scene>.ply lie.  [default: beside the shards]"
+)
+keep_stray_option = click.option(
+    "--keep-stray", is_flag=True, default=None, help="Keep a ground plane, skybox, scraps or spikes in the mesh."
 )
 device_option = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True, help="Where to compute."

@@ -67,6 +67,7 @@ def evl_shard(
             if snippet is None:
                 return
             if has_points(snippet):
+                result.digests[snippet.key] = snippet.digest
                 accepted.append((snippet.key, snippet.scene))
                 yield snippet
             else:

@@ -7,6 +7,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from pydantic import Field
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from cache import files
 from cache.errors import DataError
 from cache.store import differences
 from models.binner import Binner
+from models.evl.grid import DESKTOP_SIDE
 from models.heads.base import Head
 from models.heads.pose_baseline import PoseBaseline
 from models.heads.registry import HeadSettings, build_head, settings_class
@@ -21,13 +23,16 @@ from models.settings import Settings
 from stages.fit_binner import Location, parse_versioned
 from stages.train_settings import TrainSettings
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 BEST, LAST = "best.safetensors", "last.safetensors"
 _REMEDY = "train again"
 
 
 class RunRecord(Settings):
-    """All that a checkpoint knows beside its tensors. The binner names the training scenes and the label settings."""
+    """All that a checkpoint knows beside its tensors. The binner names the training scenes and the label settings.
+
+    `marks` are those of `Cache.marks` for the training and validation scenes; version 1 has none.
+    """
 
     version: int = CHECKPOINT_VERSION
     head: str
@@ -38,6 +43,7 @@ class RunRecord(Settings):
     val_scenes: dict[str, str]
     snippets: int
     epochs: list[dict[str, Any]]
+    marks: dict[str, list[str]] = Field(default_factory=dict)
     tensor_digest: str = ""
 
     def settings_of_head(self) -> HeadSettings:
@@ -47,6 +53,17 @@ class RunRecord(Settings):
     def needs_network(self) -> bool:
         """Whether the head reads outputs of EVL's network."""
         return any(name.endswith(("_pr", "_feat")) for name in self.settings_of_head().arrays())
+
+    @property
+    def grid_side(self) -> int:
+        return (self.evl or {}).get("grid_side", DESKTOP_SIDE)
+
+    def volume_changes(self, evl: dict[str, Any] | None) -> list[str]:
+        """`network_changes`, and another grid if the head reads any volume."""
+        if "world_from_voxel" not in self.settings_of_head().arrays():
+            return []
+        side = (evl or {}).get("grid_side", DESKTOP_SIDE)
+        return self.network_changes(evl) + differences(self.grid_side, side, "the grid's side")
 
     def network_changes(self, evl: dict[str, Any] | None) -> list[str]:
         """How the network behind other volumes differs from the one that the head learned to read."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,12 @@ from models.metrics import ranking_metrics, spearman, summarise
 from models.parallel import spans
 from models.splits import SPLITS, SplitSettings
 from stages.checkpoints import RunRecord, read_checkpoint
+from stages.familiarity import Marks, familiarity
 from stages.feedback import SILENT, Feedback
-from stages.fit_binner import Location, labelled_scenes, listing
+from stages.fit_binner import Location, labelled_scenes
 from stages.train_data import input_names, labelled_example, usable_keys
 from stages.train_examples import collate, prefetched
+from stages.wording import listing
 
 BATCH_SIZE = 8
 
@@ -81,7 +84,7 @@ def evaluate(
     checkpoint, cache, target = read_checkpoint(run), open_cache(cache_dir), pick_device(device)
     record, settings, baseline = checkpoint.record, checkpoint.record.settings_of_head(), checkpoint.pose_baseline()
     keys = split_keys(cache, settings, record.binner.provenance.split, split, feedback)
-    if changes := record.network_changes(cache.settings("evl")):
+    if changes := record.volume_changes(cache.settings("evl")):
         raise DataError(f"the volumes of {cache.url} come from another network than the head trained on: {changes[0]}")
     head, names = checkpoint.head().to(target), input_names(settings)
 
@@ -134,24 +137,28 @@ def evaluate(
 def split_keys(
     cache: Cache, head: HeadSettings, rule: SplitSettings, split: str, feedback: Feedback = SILENT
 ) -> list[str]:
-    """The keys of a split that the head can score; at least one."""
+    """The snippets of a split that the head can score; at least one. Rollout states are not judged."""
     if split not in (*SPLITS, "all"):
         raise InputError(f"there is no split {split!r}; choose from {', '.join(SPLITS)}, all")
     chosen = {scene for scene in labelled_scenes(cache) if split in ("all", rule.of(scene))}
-    if not (keys := [key for key in usable_keys(cache, head, feedback) if cache.scene(key) in chosen]):
+    snippets = filterfalse(cache.is_state, usable_keys(cache, head, feedback))
+    if not (keys := [key for key in snippets if cache.scene(key) in chosen]):
         raise InputError(f"{cache.url} has no {split} scene; label more scenes, or choose another --split")
     return keys
 
 
 def _independence(cache: Cache, record: RunRecord, scenes: set[str], feedback: Feedback) -> dict[str, Any]:
-    """Which of the scenes the run has met, going by their names, and whether the labels mean the same."""
-    provenance = record.binner.provenance
-    trained, selected = sorted(scenes & provenance.scenes.keys()), sorted(scenes & record.val_scenes.keys())
-    changes = differences(provenance.labels, cache.settings("label") or {}, "label")
+    """Which of the scenes' buildings the run has met, and whether the labels mean the same."""
+    marks = cache.marks()
+    known = record.marks or _marks_by_labels(cache, record, marks)
+    trained, selected, by_name = familiarity(record, scenes, marks, known)
+    changes = differences(record.binner.provenance.labels, cache.settings("label") or {}, "label")
     if trained:
-        feedback.say(f"Not all scenes are unseen: the head trained on {listing(trained)}.")
+        feedback.say(f"Not all scenes are unseen: the head trained in the buildings of {listing(trained)}.")
     if selected:
-        feedback.say(f"The best epoch was chosen on {listing(selected)}, which flatters the figures a little.")
+        feedback.say(f"The best epoch was chosen in the buildings of {listing(selected)}, which flatters it a little.")
+    if by_name:
+        feedback.say("The run or the cache does not know all its meshes, so some scenes were told apart by name alone.")
     if changes:
         feedback.say(f"These labels were made with other settings than the head's: {'; '.join(changes)}.")
     return {
@@ -160,3 +167,10 @@ def _independence(cache: Cache, record: RunRecord, scenes: set[str], feedback: F
         "validation_scenes": selected,
         "label_changes": changes,
     }
+
+
+def _marks_by_labels(cache: Cache, record: RunRecord, marks: Marks) -> Marks:
+    """For a run that noted none: the marks of those scenes that still have the very labels which it met."""
+    met, scenes = record.binner.provenance.scenes | record.val_scenes, labelled_scenes(cache)
+    shared = met.keys() & marks.keys() & scenes.keys()
+    return {scene: marks[scene] for scene in shared if cache.digest(scenes[scene]) == met[scene]}

@@ -15,7 +15,7 @@ from cache.writer import ABANDONED_AFTER
 from models.errors import InputError
 from models.splits import SPLITS, SplitSettings, split_scenes
 from stages.export_settings import ExportSettings
-from stages.fit_binner import BINNER_FILE, fit_binner, labelled_scenes, load_binner
+from stages.fit_binner import BINNER_FILE, fit_binner, labelled_scenes, load_binner, stored_split
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,17 @@ def plan_export(
 ) -> ExportPlan:
     """Claims `out`. The default split is that of the cache's binner, if it has one."""
     cache, out = open_cache(cache_dir), files.absolute(out)
-    if split is None:
-        split = load_binner(cache.url).provenance.split if _has_binner(cache.url) else SplitSettings()
+    split = split or stored_split(cache.url)
     scenes = labelled_scenes(cache)
     if unknown := {*split.val_scenes, *split.test_scenes} - scenes.keys():
         raise InputError(f"scene {min(unknown)} is named in the split, but {cache.url} has no labels for it")
 
     groups: dict[tuple[str, frozenset[str]], list[str]] = defaultdict(list)
+    joined = 0
     for key in cache.keys_with("rri", *["counts"] * (cache.settings("evl") is not None)):
-        groups[cache.scene(key), cache.arrays([key])].append(key)
+        joined += 1
+        if not cache.is_state(key) or split.of(cache.scene(key)) == "train":
+            groups[cache.scene(key), cache.arrays([key])].append(key)
     if not groups:
         raise DataError(f"no snippet of {cache.url} has both labels and volumes; run both stages on the same shards")
     shards = [
@@ -51,10 +53,11 @@ def plan_export(
         for first in range(0, len(keys), settings.shard_size)
     ]
     stages = {stage: cache.settings(stage) for stage in STAGES if cache.settings(stage) is not None}
-    manifest = Manifest(stages, split.model_dump(mode="json"), shards)
+    states = [key for shard in shards for key in shard.keys if cache.is_state(key)]
+    manifest = Manifest(stages, split.model_dump(mode="json"), shards, cache.marks(), states)
     _claim(out, manifest, overwrite)
     missing = [shard for shard in shards if export_format.check_shard(out, shard.name, trust_stamp=True)]
-    left_out = sum(map(len, scenes.values())) - sum(map(len, groups.values()))
+    left_out = sum(map(len, scenes.values())) - joined
     return ExportPlan(cache.url, out, manifest, missing, left_out)
 
 
@@ -107,7 +110,7 @@ def _claim(out: str, wanted: Manifest, overwrite: bool) -> None:
     elif not overwrite and (stored := Manifest.read(out)).shards:
         changes = differences(stored.settings, wanted.settings) + differences(stored.split, wanted.split, "split")
         old, new = ({key for shard in manifest.shards for key in shard.keys} for manifest in (stored, wanted))
-        if lost := old - new:
+        if lost := old - new - set(stored.states):
             changes.append(f"{len(lost)} of its snippets are not in the cache")
         if changes:
             raise DataError(f"{out} holds another export ({'; '.join(changes)}). Replace it with --overwrite")

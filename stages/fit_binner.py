@@ -20,6 +20,7 @@ from models.binner import BINNER_VERSION, Binner, BinnerSettings, Provenance, fi
 from models.errors import InputError
 from models.splits import SplitSettings, split_scenes
 from stages.feedback import SILENT, Feedback
+from stages.wording import listing
 
 Location = str | PathLike[str]
 Model = TypeVar("Model", bound=BaseModel)
@@ -68,6 +69,11 @@ def fit_binner(
     write_binner(files.join(labels.cache.url, BINNER_FILE), binner)
     files.remove(progress_url)
     return binner
+
+
+def stored_split(cache: str) -> SplitSettings:
+    """That of the cache's binner, or else the automatic one."""
+    return load_binner(cache).provenance.split if files.exists(files.join(cache, BINNER_FILE)) else SplitSettings()
 
 
 def _named_split(cache_dir: Location, feedback: Feedback) -> SplitSettings:
@@ -122,10 +128,6 @@ def scene_changes(old: Mapping[str, str], new: Mapping[str, str], kind: str) -> 
     return [f"{kind} scenes {what}: {listing(sorted(scenes))}" for what, scenes in groups.items() if scenes]
 
 
-def listing(names: list[str], shown: int = 5) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
-
-
 def load_binner(folder: Location) -> Binner:
     """The binner of a cache or a run."""
     url = files.join(files.absolute(folder), BINNER_FILE)
@@ -157,9 +159,9 @@ def parse_versioned(kind: type[Model], text: str, version: int, url: str, remedy
     try:
         document = json.loads(text)
         found, checksum = document["version"], document.pop("checksum", None)
-        if found != version:
+        if not 1 <= found <= version:
             advice = "upgrade pipeline" if found > version else remedy
-            raise DataError(f"{url} has format version {found}, and this program reads {version}; {advice}")
+            raise DataError(f"{url} has format version {found}, and this program reads up to {version}; {advice}")
         model = kind.model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]

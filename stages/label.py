@@ -1,36 +1,25 @@
 """Labelling one shard: candidate views of each snippet, and what the oracle says of them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from cache.atek import read_shard
 from cache.errors import DataError
-from cache.records import Sample, Snippet, UnitResult
+from cache.records import Sample, Snippet, UnitResult, spans_of
 from models.cameras import camera_from_array
 from models.candidates.pruning import snippet_box
 from models.candidates.sampling import Candidates, propose_views
-from models.cloud import Cloud
 from models.errors import InputError
-from models.oracle.alignment import MisalignedError
 from models.oracle.oracle import Oracle, Scores
 from models.parallel import thread_map, usable_cores
 from models.streams import random_stream
-from stages.label_inputs import History, find_target, observe
-from stages.label_mesh import oracle_for
+from stages.history import Start, starts_by_scene
+from stages.label_inputs import find_target, observe
+from stages.label_mesh import oracle_for, require_most_aligned
 from stages.label_settings import LabelSettings
 
 MAX_STORED_PIXELS = 2**28
-
-
-class _Start(NamedTuple):
-    """A snippet and, under history, the reconstruction so far and the snippets in it."""
-
-    snippet: Snippet
-    cloud: Cloud | None = None
-    views_so_far: int = 1
 
 
 def label_shard(
@@ -45,36 +34,40 @@ def label_shard(
     """`mesh_of` gives a scene's mesh. `earlier` are the scene's shards before this one, which history reads."""
     result = UnitResult()
     with result.timed("read"):
-        snippets = sorted(read_shard(shard, boxes=settings.target.object is not None), key=_in_time)
-    for scene, group in groupby(snippets, key=lambda snippet: snippet.scene):
-        with result.timed("read"):
-            starts = list(_starts(scene, group, earlier if settings.history else None))
-        _label_scene(shard, starts, mesh_of(scene), settings, device, threads or usable_cores(), result)
+        snippets = list(read_shard(shard, boxes=settings.target.object is not None))
+        scenes = list(starts_by_scene(snippets, earlier if settings.history else None))
+    if settings.store_depth:
+        _require_storable_depths(shard, snippets, settings)
+    result.digests = {snippet.key: snippet.digest for snippet in snippets}
+    result.spans = spans_of((snippet.scene, snippet.moment) for snippet in snippets)
+    for starts in scenes:
+        _label_scene(
+            shard, starts, mesh_of(starts[0].snippet.scene), settings, device, threads or usable_cores(), result
+        )
     return result
 
 
-def _in_time(snippet: Snippet) -> tuple[str, int, str]:
-    return snippet.scene, int(snippet.frame_ids[-1]), snippet.key
-
-
-def _starts(scene: str, snippets: Iterator[Snippet], earlier: Sequence[str] | None) -> Iterator[_Start]:
-    if earlier is None:
-        yield from map(_Start, snippets)
-        return
-    history = History(snippet for url in earlier for snippet in read_shard(url) if snippet.scene == scene)
-    for snippet in snippets:
-        yield _Start(snippet, history.add(snippet), history.snippets)
+def _require_storable_depths(shard: str, snippets: list[Snippet], settings: LabelSettings) -> None:
+    views = sum(law.count for law in settings.candidates.components)
+    pixels = round(views * max(x.rgb.width * x.rgb.height for x in snippets) * settings.camera.scale**2)
+    if pixels > MAX_STORED_PIXELS:
+        raise DataError(
+            f"{shard}: a snippet's depth maps would hold {pixels:,} pixels, and the limit is {MAX_STORED_PIXELS:,}; "
+            "store fewer candidates, or lower camera.scale"
+        )
 
 
 def _label_scene(
-    shard: str, starts: list[_Start], mesh: str, settings: LabelSettings, device: str, threads: int, result: UnitResult
+    shard: str, starts: list[Start], mesh: str, settings: LabelSettings, device: str, threads: int, result: UnitResult
 ) -> None:
     # Whole snippets side by side leave no step serial; threads beyond their number go inside each.
     side_by_side = min(threads, len(starts))
     with result.timed("mesh"):
         oracle = oracle_for(mesh, settings, device, threads // side_by_side)
+    if oracle.left_out:
+        result.left_out = (result.left_out or {}) | {starts[0].snippet.scene: oracle.left_out}
 
-    def attempt(start: _Start) -> tuple[Sample | InputError, UnitResult]:
+    def attempt(start: Start) -> tuple[Sample | InputError, UnitResult]:
         clock = UnitResult()
         try:
             return _label(start, oracle, settings, clock), clock
@@ -82,10 +75,7 @@ def _label_scene(
             return error, clock
 
     outcomes = thread_map(attempt, starts, side_by_side)
-    misaligned = [outcome for outcome, _ in outcomes if isinstance(outcome, MisalignedError)]
-    # A few snippets can fit a wrong mesh by chance, so they do not outvote the rest.
-    if misaligned and len(misaligned) >= sum(isinstance(outcome, dict) for outcome, _ in outcomes):
-        raise DataError(f"{mesh} and {shard}: {misaligned[0]}")
+    require_most_aligned([outcome for outcome, _ in outcomes], mesh, shard)
     for start, (outcome, clock) in zip(starts, outcomes, strict=True):
         if isinstance(outcome, InputError):
             result.rejected[start.snippet.key] = str(outcome)
@@ -95,7 +85,7 @@ def _label_scene(
             result.seconds[step] = result.seconds.get(step, 0.0) + seconds
 
 
-def _label(start: _Start, oracle: Oracle, settings: LabelSettings, clock: UnitResult) -> Sample:
+def _label(start: Start, oracle: Oracle, settings: LabelSettings, clock: UnitResult) -> Sample:
     snippet = start.snippet
     with clock.timed("merge"):
         sample = observe(snippet, settings, start.cloud, start.views_so_far)
@@ -119,8 +109,6 @@ def _label(start: _Start, oracle: Oracle, settings: LabelSettings, clock: UnitRe
     if region is not None:
         sample |= {"world_from_target": region.world_from_box, "target_size": region.size}
     if settings.store_depth:
-        if len(views) * camera.width * camera.height > MAX_STORED_PIXELS:
-            raise InputError(f"its depth maps would hold more than the limit of {MAX_STORED_PIXELS:,} pixels")
         with clock.timed("depth"):
             sample["depth"] = oracle.index.render(views, camera)[0]
     return sample

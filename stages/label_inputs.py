@@ -1,7 +1,5 @@
 """What labelling takes from a snippet without the mesh: the cloud, the camera, the poses and the target."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from cache.atek_layout import FISHEYE624
@@ -12,29 +10,6 @@ from models.errors import InputError
 from models.oracle.elements import Region
 from models.poses import upright
 from stages.label_settings import CameraSettings, LabelSettings, TargetSettings
-
-
-class History:
-    """All that one scene's snippets have shown so far. A frame that two of them share counts once."""
-
-    def __init__(self, snippets: Iterable[Snippet] = ()) -> None:
-        self.cloud = merge_points(np.empty((0, 3)), np.empty(0))
-        self.snippets = 0
-        self._frames: set[int] = set()
-        for snippet in snippets:
-            self.add(snippet)
-
-    def add(self, snippet: Snippet) -> Cloud:
-        frames = snippet.frame_ids.tolist()
-        new = np.repeat([frame not in self._frames for frame in frames], snippet.point_lengths)
-        self.cloud = merge_points(
-            np.concatenate([self.cloud.points, snippet.points.compress(new, 0)]),
-            np.concatenate([self.cloud.inv_dist_std, snippet.inv_dist_std[new]]),
-            np.concatenate([self.cloud.obs_count, np.ones(new.sum())]),
-        )
-        self._frames.update(frames)
-        self.snippets += 1
-        return self.cloud
 
 
 def observe(snippet: Snippet, settings: LabelSettings, cloud: Cloud | None = None, views_so_far: int = 1) -> Sample:

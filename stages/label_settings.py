@@ -1,6 +1,7 @@
 """Everything that shapes the labels. Lengths are metres."""
 
-from typing import Literal, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -18,7 +19,7 @@ class CameraSettings(Settings):
 
 
 class TargetSettings(Settings):
-    """What the orientation `target_point` looks at, and with `restrict`, the box that completeness is taken in.
+    """What the orientation `target_point` looks at, and with `restrict`, the box that the error is taken in.
 
     `box` is two opposite corners in the world. `object` is an instance id, or a category's name, or "any": the
     nearest such object that the snippet sees.
@@ -36,6 +37,10 @@ class TargetSettings(Settings):
             raise ValueError("give one of point, box and object")
         return self
 
+    @property
+    def restricts(self) -> bool:
+        return self.restrict and (self.box is not None or self.object is not None)
+
 
 class LabelSettings(Settings):
     seed: int = 0
@@ -46,6 +51,7 @@ class LabelSettings(Settings):
     mesh_up: Literal["z", "y"] = "z"
     mesh_scale: float = Field(1.0, gt=0)
     check_alignment: bool = True
+    keep_stray: bool = False
     camera: CameraSettings = CameraSettings()
     candidates: CandidateSettings = CandidateSettings()
     target: TargetSettings = TargetSettings()
@@ -56,3 +62,15 @@ class LabelSettings(Settings):
         if aimed and all(value is None for value in (self.target.point, self.target.box, self.target.object)):
             raise ValueError("the orientation target_point needs a point, box or object in [label.target]")
         return self
+
+    def described(self) -> dict[str, Any]:
+        """As caches, binners and plans note them. Two descriptions are equal only if their labels mean the same."""
+        described = self.model_dump(mode="json", exclude=None if self.keep_stray else {"keep_stray"})
+        if self.target.restricts:  # The first release counted the points outside the box too.
+            described["target"]["counts"] = "only the points in the box"
+        return described
+
+    @classmethod
+    def from_described(cls, described: Mapping[str, Any]) -> Self:
+        target = {name: value for name, value in described.get("target", {}).items() if name != "counts"}
+        return cls.model_validate({**described, "target": target})

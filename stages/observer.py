@@ -4,25 +4,25 @@ from collections.abc import Sequence
 
 from cache.records import Sample, Snippet
 from models.errors import InputError
-from models.evl.grid import DESKTOP_SIDE
 from stages.cache_evl import check_checkpoint, evl_samples
-from stages.cache_evl_inputs import snippet_evidence
+from stages.cache_evl_inputs import snippet_camera, snippet_evidence
 from stages.cache_evl_settings import EXTRA_FIELDS, EvlSettings
 from stages.checkpoints import RunRecord
-from stages.label_inputs import History, observe
+from stages.history import Start
+from stages.label_inputs import observe
 from stages.label_settings import LabelSettings
 
 
 class Observer:
-    """If the head trained with history, each snippet adds to the earlier ones of its scene: give them in order.
+    """Makes a head's inputs of snippets.
 
     `checkpoint` holds EVL's weights, for a head that reads the network's outputs.
     """
 
     def __init__(self, record: RunRecord, checkpoint: str | None = None, device: str = "cpu") -> None:
-        self.labels, self.device = LabelSettings.model_validate(record.binner.provenance.labels), device
+        self.labels, self.device = LabelSettings.from_described(record.binner.provenance.labels), device
         self.arrays, stored = record.settings_of_head().arrays(), record.evl or {}
-        self.side, self.network = stored.get("grid_side", DESKTOP_SIDE), None
+        self.side, self.network = record.grid_side, None
         if record.needs_network:
             if checkpoint is None:
                 raise InputError("this head reads the outputs of EVL's network; pass its weights with --checkpoint")
@@ -31,15 +31,12 @@ class Observer:
             self.network = EvlSettings.model_validate({"checkpoint": checkpoint, "fields": fields, **same})
             if changes := record.network_changes(check_checkpoint(self.network)):
                 raise InputError(f"{checkpoint} is not the network that the head trained on: {changes[0]}")
-        self._scene, self._history = "", History()
 
-    def known(self, snippet: Snippet) -> Sample:
+    def known(self, start: Start) -> Sample:
         """The points, the trajectory, the reference pose and the candidates' camera."""
-        if not self.labels.history:
-            return observe(snippet, self.labels)
-        if snippet.scene != self._scene:
-            self._scene, self._history = snippet.scene, History()
-        return observe(snippet, self.labels, self._history.add(snippet), self._history.snippets)
+        if "world_from_voxel" in self.arrays:
+            snippet_camera(start.snippet)  # Refused here, it fails alone.
+        return observe(start.snippet, self.labels, start.cloud, start.views_so_far)
 
     def volumes(self, snippets: Sequence[Snippet]) -> list[Sample]:
         """Those that the head reads. The network needs snippets that were read with their images."""

@@ -1,12 +1,17 @@
 """What one call of `plan` is asked to do, checked before any work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cache import files
+from cache.catalog import Catalog
+from cache.drop import drop_stale_states
 from cache.errors import DataError
+from cache.join import meaning_changes
 from cache.store import StageSettings, create, differences
 from models.errors import InputError
+from models.evl.grid import DESKTOP_SIDE
 from models.oracle.devices import engine_class
 from models.splits import SplitSettings
 from stages.cache_evl import check_checkpoint
@@ -16,12 +21,13 @@ from stages.label_settings import LabelSettings
 from stages.plan_policies import Policy, find_policies
 from stages.plan_settings import PlanSettings
 
-_NOT_IN_A_LABELS_MEANING = ("seed", "history", "store_depth", "check_alignment")
-
 
 @dataclass(frozen=True)
 class PlanJob:
-    """`store` is a cache for the rollouts' states. `network` describes the checkpoint in `evl`, as a cache does."""
+    """`store` is a cache for the rollouts' states. `network` describes the checkpoint in `evl`, as a cache does.
+
+    `labelled_surfaces` has what each scene in `store` was labelled against, as `Unit.surface` gives it.
+    """
 
     out: str
     policies: tuple[Policy, ...]
@@ -33,13 +39,19 @@ class PlanJob:
     device: str = "auto"
     evl: EvlSettings | None = None
     network: dict[str, Any] | None = None
+    labelled_surfaces: dict[str, tuple[str, bool]] = field(default_factory=dict)
 
     def wants(self, scene: str) -> bool:
         return self.plan.split in ("all", self.split.of(scene))
 
     def settings(self) -> dict[str, Any]:
         """What all policies of one comparison share."""
-        return {"plan": self.plan.model_dump(mode="json"), "label": self.label.model_dump(mode="json")}
+        return {"plan": self.plan.model_dump(mode="json"), "label": self.label.described()}
+
+    def part_name(self, policy: Policy, shard_digest: str) -> str:
+        """Made of all that shapes a policy's rollouts from a shard, but for the meshes, which the part itself notes."""
+        split = None if self.plan.split == "all" else self.split.model_dump(mode="json")
+        return files.digest_json([self.settings(), split, self.network, policy.digest or policy.name, shard_digest])
 
     def state_settings(self) -> dict[str, Any]:
         """What all stored states of one cache share."""
@@ -78,30 +90,30 @@ def prepare_job(
         if len(rules) > 1 and plan.split != "all":
             raise InputError(f"the runs split their scenes differently, so --split {plan.split} has no one meaning")
         job = replace(job, split=rules.pop())
-    if store:
-        _check_store(job, store)
-    return job
+    return replace(job, labelled_surfaces=_check_store(job, store)) if store else job
 
 
-def _check_store(job: PlanJob, cache: str) -> None:
+def _check_store(job: PlanJob, cache: str) -> dict[str, tuple[str, bool]]:
+    """Refuse a cache that the job's states do not belong in. Returns the surfaces that it was labelled against."""
     create(cache)
-    labels, volumes, states = (
-        getattr(StageSettings.read(cache, stage), "settings", None) for stage in ("label", "evl", "rollout")
-    )
-    if changes := _label_changes(labels, job.label):
+    labels, volumes = (Catalog.read(cache, stage) for stage in ("label", "evl"))
+    if labels.settings and labels.units and (changes := _label_changes(labels.settings.settings, job.label)):
         raise DataError(f"{cache} was labelled with other settings ({changes}); give plan the same [label] table")
-    if (
-        volumes
-        and volumes["checkpoint_sha256"]
-        and (changes := "; ".join(differences(volumes, job.network or {}, "evl")))
-    ):
+    if volumes.settings and volumes.units:
+        stored, own = volumes.settings.settings, job.network or {"grid_side": DESKTOP_SIDE}
+        if not stored["checkpoint_sha256"]:
+            stored, own = {"grid_side": stored["grid_side"]}, {"grid_side": own["grid_side"]}
+        if changes := "; ".join(differences(stored, own, "evl")):
+            raise DataError(f"states need the --checkpoint and [evl] table that filled {cache}: {changes}")
+    drop_stale_states(cache)
+    states = StageSettings.read(cache, "rollout")
+    if states and (changes := "; ".join(differences(states.settings, job.state_settings()))):
         raise DataError(
-            f"{cache} holds the network's volumes, so states need the same --checkpoint and [evl] table: {changes}"
+            f"{cache} holds rollout states of other settings ({changes}); use those or another cache, or delete the "
+            "states with `pipeline drop --stage rollout`"
         )
-    if states and (changes := "; ".join(differences(states, job.state_settings()))):
-        raise DataError(f"{cache} holds rollout states of other settings ({changes}); use those, or another cache")
+    return {scene: unit.surface(scene) for unit in labels.units.values() for scene in unit.meshes}
 
 
-def _label_changes(stored: dict[str, Any] | None, label: LabelSettings) -> str:
-    wanted = label.model_dump(mode="json", exclude=set(_NOT_IN_A_LABELS_MEANING))
-    return "; ".join(differences({name: stored.get(name) for name in wanted}, wanted, "label")) if stored else ""
+def _label_changes(stored: dict[str, Any], label: LabelSettings) -> str:
+    return "; ".join(meaning_changes(stored, label.described())) if stored else ""

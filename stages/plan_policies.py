@@ -27,6 +27,11 @@ class Policy:
     run: str | None = None
     digest: str = ""
 
+    @property
+    def tag(self) -> str:
+        """What the policy is, whatever it is called."""
+        return f"run{self.digest[:8]}" if self.run else self.name
+
     def scorer(self, device: str = "cpu") -> "Scorer":
         return _load(str(self.run), self.digest, device)
 
@@ -35,7 +40,7 @@ class Policy:
         if self.run:
             scorer, sample = self.scorer(device), rollout.sample()
             if not sample.keys() >= set(scorer.arrays):
-                sample |= rollout.volumes(scorer.record.needs_network)
+                sample |= rollout.volumes(scorer.record.needs_network, scorer.record.grid_side)
             return scorer.score(sample)
         if self.name == "oracle":
             return rollout.scores.rri
@@ -79,7 +84,7 @@ def find_policies(names: Sequence[str]) -> list[Policy]:
 def _load(run: str, digest: str, device: str) -> "Scorer":
     from stages.scorer import Scorer
 
-    scorer = Scorer.load(run, device)
+    scorer = Scorer.load(run, device, check_upright=False)  # The poses are our own.
     if scorer.record.tensor_digest != digest:
         raise InputError(f"{run} changed while planning; wait for its training to end")
     return scorer

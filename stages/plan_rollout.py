@@ -1,7 +1,9 @@
 """One reconstruction that grows view by view, and what a policy may know of it."""
 
 from collections.abc import Mapping
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from models.cameras import camera_from_array
 from models.candidates.pruning import snippet_box
 from models.candidates.sampling import Candidates, propose_views
 from models.evl.evidence import Evidence, gather_evidence
+from models.evl.grid import DESKTOP_SIDE
 from models.oracle.oracle import Oracle, Scores
 from models.poses import heading, look
 from models.streams import random_stream
@@ -41,6 +44,12 @@ class Rollout:
         self.points = self._known["points"]
         self.taken: list[tuple[np.ndarray, np.ndarray]] = []
         """Each view's pose, and those of its points that heads get."""
+
+    def __copy__(self) -> Self:
+        """A copy goes its own way from here."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), reconstruction=copy(self.reconstruction), taken=list(self.taken))
+        return twin
 
     def stream(self, *purpose: str) -> np.random.Generator:
         """The same for every policy at the same step."""
@@ -77,8 +86,8 @@ class Rollout:
             "world_from_camera": self.candidates.world_from_camera,
         }
 
-    def volumes(self, with_network: bool) -> Mapping[str, np.ndarray]:
-        """All evidence so far, on a grid at the present pose.
+    def volumes(self, with_network: bool, side: int = DESKTOP_SIDE) -> Mapping[str, np.ndarray]:
+        """All evidence so far, on a grid of `side` cells each way at the present pose.
 
         The network's volumes need images, which new views lack; so with them the grid stays where the snippet put it.
         """
@@ -87,7 +96,7 @@ class Rollout:
             evidence = Evidence.from_arrays(network)
         else:
             frames = snippet.world_from_sensor, snippet_camera(snippet), snippet.points, snippet.point_lengths
-            evidence = gather_evidence(*frames, anchor=self._proposal[0] if self.taken else None)
+            evidence = gather_evidence(*frames, side, anchor=self._proposal[0] if self.taken else None)
         for pose, points in self.taken:
             evidence.add_view(pose, self.camera, points)
         return (network or {}) | evidence.arrays()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import cast
 
 import numpy as np
@@ -10,13 +11,14 @@ from scipy.spatial import KDTree
 from cache.atek import read_shard
 from cache.errors import DataError
 from cache.records import Sample, Snippet
-from cache.transforms import Views
+from cache.transforms import Views, read_transforms
 from models.cameras import views_by_camera
 from models.candidates.pruning import snippet_box
 from models.candidates.sampling import propose_views
 from models.errors import InputError
 from models.oracle.index import MeshIndex
 from models.streams import random_stream
+from stages.history import starts_by_scene
 from stages.label_inputs import find_target
 from stages.label_settings import LabelSettings
 from stages.observer import Observer
@@ -31,23 +33,48 @@ class Ranking:
 
 
 def rank_shard(
-    shard: str, scorer: Scorer, observer: Observer, views: Views | None = None, keys: Sequence[str] = ()
+    shard: str,
+    scorer: Scorer,
+    observer: Observer,
+    views: Views | None = None,
+    keys: Sequence[str] = (),
+    earlier: Sequence[str] = (),
 ) -> Iterator[Ranking | DataError]:
-    """Each snippet's ranking of `views`, or of views drawn as in training; or why it has none. `keys` selects some."""
+    """Each snippet's ranking of `views`, or of views drawn as in training; or why it has none.
+
+    `keys` selects some snippets. `earlier` are the shards before this one, for a head that trained with history.
+    """
     boxes = views is None and observer.labels.target.object is not None
+    snippets = list(read_shard(shard, images=observer.network is not None, boxes=boxes))
+    if keys and not any(snippet.key in keys for snippet in snippets):
+        return
     accepted = []
-    for snippet in read_shard(shard, images=observer.network is not None, boxes=boxes):
-        wanted = not keys or snippet.key in keys
+    for start in chain.from_iterable(starts_by_scene(snippets, earlier if observer.labels.history else None)):
+        if keys and start.snippet.key not in keys:
+            continue
         try:
-            sample = observer.known(snippet) if wanted or observer.labels.history else {}
-            if wanted:
-                accepted.append((snippet, sample, views or _proposed(snippet, sample, observer.labels)))
+            sample = observer.known(start)
+            accepted.append((start.snippet, sample, views or _proposed(start.snippet, sample, observer.labels)))
         except InputError as error:
-            if wanted:
-                yield DataError(f"{shard}: snippet {snippet.key}: {error}")
-    volumes = observer.volumes([snippet for snippet, _, _ in accepted])
+            yield DataError(f"{shard}: snippet {start.snippet.key}: {error}")
+    try:
+        volumes = observer.volumes([snippet for snippet, _, _ in accepted])
+    except InputError as error:
+        raise DataError(f"{shard}: {error}") from None
     for (snippet, sample, candidates), volume in zip(accepted, volumes, strict=True):
-        yield Ranking(snippet.key, candidates, _predict(scorer, sample | volume, candidates))
+        try:
+            yield Ranking(snippet.key, candidates, _predict(scorer, sample | volume, candidates))
+        except InputError as error:
+            yield DataError(f"{shard}: snippet {snippet.key}: {error}")
+
+
+def read_candidates(cameras: str) -> Views:
+    views = read_transforms(cameras)
+    try:
+        views_by_camera(views.cameras)
+    except InputError as error:
+        raise DataError(f"{cameras}: {error}") from None
+    return views
 
 
 def _predict(scorer: Scorer, sample: Sample, views: Views) -> Prediction:

@@ -8,20 +8,26 @@ import numpy as np
 from cache.errors import DataError
 from cache.meshes import load_points
 from cache.transforms import read_transforms
-from models.cameras import views_by_camera
+from models.cameras import Camera, views_by_camera
 from models.errors import InputError
 from models.oracle.elements import Region
-from models.oracle.oracle import Scores
+from models.oracle.oracle import Oracle, Scores
+from stages.feedback import SILENT, Feedback
 from stages.label_mesh import oracle_for
 from stages.label_settings import LabelSettings
+from stages.wording import left_out_note
 
 
-def score_files(mesh: str, points: str, cameras: str, settings: LabelSettings, device: str = "auto") -> Scores:
+def score_files(
+    mesh: str, points: str, cameras: str, settings: LabelSettings, device: str = "auto", feedback: Feedback = SILENT
+) -> Scores:
     """Scores in the order of the file's frames. Of `settings`, the mesh's, the target's box and the oracle's apply."""
     views, cloud = read_transforms(cameras), load_points(points)
     with _naming(cameras):
         by_camera = views_by_camera(views.cameras)
     oracle = oracle_for(mesh, settings, device)
+    if oracle.left_out:
+        feedback.say(left_out_note(mesh, oracle.left_out))
     with _naming(f"{mesh} and {points}"):
         region = settings.target.box and Region.between(*settings.target.box)
         reconstruction = oracle.begin(cloud[np.isfinite(cloud).all(axis=1)], region)
@@ -29,11 +35,29 @@ def score_files(mesh: str, points: str, cameras: str, settings: LabelSettings, d
             reconstruction.require_alignment(settings.mesh_up, settings.mesh_scale)
     with _naming(cameras):
         parts = [reconstruction.score(views.world_from_camera[chosen], camera) for camera, chosen in by_camera.items()]
+        if not any(part.valid_pixels.any() for part in parts):
+            raise InputError(f"no view sees {mesh}: {_why_blind(oracle, views.world_from_camera, by_camera)}")
     order = np.argsort(np.concatenate(list(by_camera.values())))
     joined = dict(vars(parts[0]))
     for name in [name for name, value in joined.items() if np.ndim(value)]:
         joined[name] = np.concatenate([vars(part)[name] for part in parts])[order]
     return Scores(**joined)
+
+
+def _why_blind(oracle: Oracle, poses: np.ndarray, by_camera: dict[Camera, list[int]]) -> str:
+    def would_see(other_poses: np.ndarray, far: float = oracle.far) -> bool:
+        some = ((other_poses[chosen[:8]], camera) for camera, chosen in by_camera.items())
+        return any(oracle.index.render(views, camera, far=far)[0].any() for views, camera in some)
+
+    if would_see(poses, far=np.inf):
+        return f"it lies beyond their range of {oracle.far} m; are their positions in metres?"
+    if would_see(poses @ np.diag([1, -1, -1, 1])):
+        return (
+            "they look away from it, as poses in OpenCV's axes (y down, z forward) would. This format has y up and "
+            "z backward: negate the second and third column of each transform_matrix"
+        )
+    distance = oracle.index.distance(poses[:, :3, 3]).min()
+    return f"the nearest stands {distance:.2f} m from it. Are they camera-to-world poses, in the mesh's world?"
 
 
 @contextmanager

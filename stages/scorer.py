@@ -1,6 +1,7 @@
 """A trained head in use: candidate poses in, scores out, with no mesh."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,8 +14,12 @@ from models.devices import pick_device, torch_threads
 from models.errors import InputError
 from models.heads.base import Sample, to_device
 from models.heads.coral import class_probabilities, rank_score
+from models.upright import require_upright
 from stages.checkpoints import Checkpoint, read_checkpoint
 from stages.fit_binner import Location
+from stages.history import Histories, Start
+from stages.label_settings import LabelSettings
+from stages.observer import Observer
 from stages.scorer_checks import checked_inputs
 from stages.train_data import head_inputs, input_names
 from stages.train_examples import collate
@@ -38,24 +43,34 @@ class Prediction:
 class Scorer:
     """Ranks candidate views. A `sample` is any mapping with the names in `arrays`, such as an entry of a cache."""
 
-    def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str = "cpu", check_upright: bool = True) -> None:
         if not isinstance(checkpoint, Checkpoint):
             raise InputError("open a run with Scorer.load(RUN)")
         self.record, self.device = checkpoint.record, pick_device(device)
         self.head = checkpoint.head().to(self.device)
         self.arrays = input_names(self.record.settings_of_head())
+        self._check_upright, self._histories = check_upright, Histories()
+        self._observers: dict[str | None, Observer] = {}
 
     @classmethod
-    def load(cls, run: Location, device: str = "cpu") -> Self:
+    def load(cls, run: Location, device: str = "cpu", *, check_upright: bool = True) -> Self:
         """From a run's folder, for its best checkpoint, or from one checkpoint's file."""
-        return cls(read_checkpoint(run), device)
+        return cls(read_checkpoint(run), device, check_upright)
 
     def observe(self, snippet: Snippet, checkpoint: str | None = None) -> Sample:
-        """The sample of one new snippet, without candidates. `checkpoint` is EVL's, if the head reads its output."""
-        from stages.observer import Observer
+        """The sample of one new snippet, without candidates. `checkpoint` is EVL's, if the head reads its output.
 
-        observer = Observer(self.record, checkpoint, self.device.type)
-        return observer.known(snippet) | observer.volumes([snippet])[0]
+        If the head trained with history, the snippet adds to those of its scene that were observed before it.
+        """
+        if checkpoint not in self._observers:
+            self._observers[checkpoint] = Observer(self.record, checkpoint, self.device.type)
+        observer = self._observers[checkpoint]
+        start = self._histories.add(snippet) if observer.labels.history else Start(snippet)
+        return observer.known(start) | observer.volumes([snippet])[0]
+
+    def forget(self) -> None:
+        """Drop the snippets that were observed so far."""
+        self._histories = Histories()
 
     def score(
         self, sample: Sample, world_from_camera: np.ndarray | None = None, camera: Camera | None = None
@@ -71,12 +86,20 @@ class Scorer:
         expected = class_probabilities(logits).numpy() @ self.record.binner.bin_means
         return Prediction(rank_score(logits).numpy(), expected)
 
+    @cached_property
+    def _trained_on_upright_views(self) -> bool:
+        laws = LabelSettings.from_described(self.record.binner.provenance.labels).candidates.components
+        return all(law.roll_jitter <= 45 for law in laws)
+
     @torch.no_grad()
     def _logits(self, sample: Sample, world_from_camera: np.ndarray | None, camera: Camera | None) -> Tensor:
         inputs = checked_inputs(
             self.record.head, self.arrays, sample, world_from_camera=world_from_camera, camera=camera
         )
         poses = inputs["world_from_camera"]
+        if self._check_upright:
+            walked = inputs.get("trajectory", inputs["world_from_reference"][None])
+            require_upright(walked, poses if self._trained_on_upright_views else poses[:0])
         parts = [torch.empty(0, self.record.binner.num_classes - 1)]
         for start in range(0, len(poses), VIEWS_AT_ONCE):
             inputs["world_from_camera"] = poses[start : start + VIEWS_AT_ONCE]

@@ -8,12 +8,14 @@ import numpy as np
 
 from cache import atek_layout as layout
 from cache import files
+from cache.atek_snippet import MAX_REACH
 from cache.atek_writer import Extras, snippet_members, write_members
 from cache.errors import DataError
 from cache.meshes import encode_ply, load_mesh
 from cache.records import Calibration, Mesh, ObjectBox, Snippet
 from models.errors import InputError
 from models.oracle.index import MeshIndex
+from models.oracle.stray import separate_stray
 from models.simulator.flats import random_flat
 from models.simulator.recording import CAMERAS, Recording, record
 from models.simulator.scenes import Scene, dress_mesh, random_palette
@@ -21,6 +23,7 @@ from models.simulator.walks import Ground, random_walk, survey
 from models.streams import random_stream
 from stages.synth_folder import finish_scene, scene_id, shard_ranges
 from stages.synth_settings import SynthSettings
+from stages.wording import left_out_note
 
 
 def synth_scene(out: str, settings: SynthSettings, number: int, threads: int | None = None) -> str:
@@ -47,7 +50,9 @@ def simulate(settings: SynthSettings, number: int, threads: int | None = None) -
         scene, index, ground = users_scene(settings, threads)
         scene = replace(scene, materials=random_palette(stream("paint")))
     else:
-        scene, index, ground = _surveyed(random_flat(stream("flat"), settings.edge_length), threads)
+        scene = random_flat(stream("flat"), settings.edge_length)
+        index = MeshIndex(scene.vertices, scene.faces, threads)
+        ground = survey(index, scene.floor)
     frames = (settings.snippets - 1) * layout.SNIPPET_STRIDE + layout.SNIPPET_FRAMES
     walk = random_walk(stream("walk"), ground, index, frames)
     return scene, record(stream("points"), scene, index, walk, settings.points_per_frame)
@@ -55,24 +60,43 @@ def simulate(settings: SynthSettings, number: int, threads: int | None = None) -
 
 def users_scene(settings: SynthSettings, threads: int | None = None) -> tuple[Scene, MeshIndex, Ground]:
     """The user's mesh, split into parts and surveyed once for all the walks that this process takes through it."""
-    assert settings.mesh
-    scene, index, ground = _users_scene(settings, files.stat(settings.mesh))
+    scene, index, ground, _ = _users_scene(settings, files.stat(str(settings.mesh)))
     index.threads = threads
     return scene, index, ground
 
 
+def check_mesh(settings: SynthSettings) -> list[str]:
+    """Refuse a mesh that cannot be walked. Returns what the scenes' copies of it have changed, in words."""
+    return _users_scene(settings, files.stat(str(settings.mesh)))[-1]
+
+
 @lru_cache(maxsize=1)
-def _users_scene(settings: SynthSettings, _stamp: object) -> tuple[Scene, MeshIndex, Ground]:
-    mesh = load_mesh(str(settings.mesh), up=settings.mesh_up, scale=settings.mesh_scale)
+def _users_scene(settings: SynthSettings, _stamp: object) -> tuple[Scene, MeshIndex, Ground, list[str]]:
+    url, notes = str(settings.mesh), []
+    mesh = load_mesh(url, up=settings.mesh_up, scale=settings.mesh_scale)
+    if not settings.keep_stray and (building := separate_stray(mesh.vertices, mesh.faces)):
+        mesh = Mesh(building.vertices, building.faces)
+        notes.append(left_out_note(url, building.description))
+    vertices, faces = _used(mesh)
+    if np.abs(vertices).max() > MAX_REACH / 2:
+        shift = -np.append(np.median(vertices[:, :2], axis=0), vertices[:, 2].min()).round().astype(np.float64)
+        vertices = vertices + shift
+        metres = ", ".join(str(int(step)) for step in shift)
+        notes.append(
+            f"{url} lies too far out for a shard's float32 points, so the scenes have it moved by ({metres}) m."
+        )
     try:
-        return _surveyed(dress_mesh(random_stream(settings.seed, "synth", "parts"), mesh.vertices, mesh.faces), 1)
+        scene = dress_mesh(random_stream(settings.seed, "synth", "parts"), vertices, faces)
+        index = MeshIndex(scene.vertices, scene.faces, 1)
+        return scene, index, survey(index, scene.floor, only_indoors=True), notes
     except InputError as error:
-        raise DataError(f"{settings.mesh}: {error}") from None
+        raise DataError(f"{url}: {error}") from None
 
 
-def _surveyed(scene: Scene, threads: int | None) -> tuple[Scene, MeshIndex, Ground]:
-    index = MeshIndex(scene.vertices, scene.faces, threads)
-    return scene, index, survey(index, scene.floor)
+def _used(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
+    """Without the vertices that no face has, which would count in the building's size."""
+    used, corners = np.unique(mesh.faces, return_inverse=True)
+    return mesh.vertices[used], corners.reshape(-1, 3).astype(np.int32)
 
 
 def _snippets(name: str, scene: Scene, recording: Recording) -> Iterator[tuple[Snippet, Extras]]:

@@ -7,14 +7,20 @@ from cache import atek_layout as layout
 from cache import files
 from cache.errors import DataError
 from stages.synth_settings import SynthSettings
+from stages.units import identify
 
-SIMULATOR_VERSION = 1
+FLATS_VERSION, WALKS_VERSION = 1, 2
+"""Each goes up when the same settings give other scenes: simulated flats, or walks through a user's mesh."""
+
 RECORD = "synth.json"
 
 
 def scene_id(settings: SynthSettings, number: int) -> str:
-    """Decimal like ASE's ids but longer than any, and different for each seed and for walks through a user's mesh."""
-    return f"{8 if settings.mesh else 9}{settings.seed}{number:05d}"
+    """Decimal like ASE's ids but longer than any, and different for each seed and each of users' meshes."""
+    if not settings.mesh:
+        return f"9{settings.seed}{number:05d}"
+    building = files.digest_json([identify(settings.mesh).digest, settings.mesh_up, settings.mesh_scale])
+    return f"8{int(building, 16) % 10**10:010d}{settings.seed}{number:05d}"
 
 
 def shard_ranges(settings: SynthSettings) -> list[range]:
@@ -25,12 +31,15 @@ def shard_ranges(settings: SynthSettings) -> list[range]:
 
 def missing_scenes(out: str, settings: SynthSettings) -> list[int]:
     """Claims the folder for these settings, or refuses it. More scenes and other seeds may always be added."""
-    wanted = settings.model_dump(exclude={"scenes", "seed"}) | {"version": SIMULATOR_VERSION}
-    wanted["mesh"] = settings.mesh and files.digest_file(settings.mesh)
+    wanted = settings.model_dump(exclude={"scenes", "seed"} if settings.mesh else {"scenes", "seed", "keep_stray"})
+    wanted["mesh"] = settings.mesh and identify(settings.mesh).digest
+    wanted["version"] = WALKS_VERSION if settings.mesh else FLATS_VERSION
     url = files.join(out, RECORD)
     if not files.exists(url):
         files.write_bytes(url, json.dumps(wanted, indent=1).encode(), replace=False)
     stored = _read_record(url)
+    if bool(stored.get("mesh")) == bool(settings.mesh) and stored.get("version") != wanted["version"]:
+        raise DataError(f"{out} holds scenes of another release's simulator, which stay usable; add to another --out")
     if changes := [
         f"{name} {stored.get(name)}, not {value}" for name, value in wanted.items() if stored.get(name) != value
     ]:

@@ -1,8 +1,8 @@
 """Settings of the simulator: the [synth] table."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from models.settings import Settings
 
@@ -18,3 +18,10 @@ class SynthSettings(Settings):
     mesh: str | None = None
     mesh_up: Literal["y", "z"] = "z"
     mesh_scale: float = Field(1.0, gt=0)
+    keep_stray: bool = False
+
+    @model_validator(mode="after")
+    def _has_its_mesh(self) -> Self:
+        if not self.mesh and (self.mesh_up, self.mesh_scale, self.keep_stray) != ("z", 1.0, False):
+            raise ValueError("mesh_up, mesh_scale and keep_stray say how to read a mesh, and none is named")
+        return self

@@ -1,6 +1,7 @@
 """A training run and its folder: checkpoints, the history, TensorBoard's log, and resuming."""
 
 import json
+import shutil
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -38,7 +39,7 @@ from stages.train_settings import MACHINE_SETTINGS, TrainSettings
 from stages.wording import counted
 
 HISTORY_VERSION = 1
-HISTORY, TENSORBOARD = "history.json", "tensorboard"
+HISTORY, TENSORBOARD, SUCCESSOR = "history.json", "tensorboard", ".successor"
 MAX_WORKERS = 4
 """More loader threads than this only queue for Python's lock."""
 
@@ -62,12 +63,15 @@ def train(
     run = run_folder(run_dir)
     if resume and overwrite:
         raise InputError("choose one of --resume and --overwrite")
-    if not (resume or overwrite) and any((run / name).exists() for name in (BEST, LAST)):
+    if not (resume or overwrite) and _holds_a_run(run):
         raise InputError(
             f"{run} already holds a run: go on with --resume, replace it with --overwrite, or name another"
         )
     _refuse_others(run, overwrite)
-    last = resume_point(run) if resume else None
+    # A run that replaces another grows in a folder of its own, and moves in when it has finished.
+    replaces = (overwrite and _holds_a_run(run)) or (resume and (run / SUCCESSOR).exists())
+    folder = run / SUCCESSOR if replaces else run
+    last = resume_point(folder) if resume else None
     given = settings.model_dump(exclude_unset=True) if settings else {}
     if last:
         stored = last.record
@@ -83,7 +87,30 @@ def train(
     settings = with_defaults(head, given)
     data = load_training_data(cache_dir, head, settings, run, binner, split, feedback)
     with closing(data.examples):
-        return fit(data, run, settings, last, feedback)
+        try:
+            history = fit(data, folder, settings, last, feedback)
+        except (DataError, InputError):
+            if replaces and not _holds_a_run(folder):
+                files.remove(str(folder))
+            raise
+    if replaces:
+        _succeed(run)
+    return history
+
+
+def _holds_a_run(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (BEST, LAST))
+
+
+def _succeed(run: Path) -> None:
+    """The successor stays whole until all is copied, so that `--resume` can finish what a kill cut short."""
+    successor, spent = run / SUCCESSOR, run / f"{SUCCESSOR}{files.PARTIAL}"
+    for name in (BEST, LAST, HISTORY, BINNER_FILE):
+        files.write_bytes(str(run / name), (successor / name).read_bytes())
+    for folder in (run / TENSORBOARD, spent):
+        files.remove(str(folder))
+    shutil.copytree(successor / TENSORBOARD, run / TENSORBOARD)
+    files.remove(str(successor.rename(spent)))
 
 
 def run_folder(location: Location) -> Path:
@@ -102,6 +129,7 @@ def fit(
 ) -> dict[str, Any]:
     """Train into `run`, from the checkpoint `last` or else afresh, replacing any run that is there."""
     device = pick_device(settings.device)
+    met = {*data.binner.provenance.scenes, *data.val_scenes}
     record = RunRecord(
         head=data.settings.name,
         head_settings=data.settings.model_dump(mode="json"),
@@ -111,6 +139,7 @@ def fit(
         val_scenes=dict(data.val_scenes),
         snippets=len(data.keys),
         epochs=last.record.epochs if last else [],
+        marks={scene: marks for scene, marks in data.cache.marks().items() if scene in met},
     )
     if last:
         _refuse_resuming(run, _changes(last.record, record))
@@ -162,7 +191,7 @@ def _refuse_others(run: Path, overwrite: bool) -> None:
     """Refuse a folder in which a run would replace what no run wrote."""
     if (run / METADATA).exists() or is_export(str(run)):
         raise InputError(f"{run} holds a cache; a run needs a folder of its own")
-    if overwrite or any((run / name).exists() for name in (BEST, LAST)):
+    if overwrite or _holds_a_run(run):
         return
     try:
         load_binner(run)  # A run writes this first, so one that was killed in its first epoch has it.
@@ -176,7 +205,7 @@ def _refuse_others(run: Path, overwrite: bool) -> None:
 
 def _clear(run: Path, resuming: bool) -> None:
     """Remove what a killed run left, and the run itself unless it goes on. The log is always rebuilt."""
-    if any((run / name).exists() for name in (BEST, LAST)):
+    if _holds_a_run(run):
         for name in (TENSORBOARD,) if resuming else (TENSORBOARD, HISTORY, LAST, BEST):
             files.remove(str(run / name))
     for leftover in run.glob(f".{'[0-9a-f]' * 16}{files.PARTIAL}"):
@@ -201,7 +230,7 @@ def _changes(old: RunRecord, new: RunRecord) -> list[str]:
         *provenance_changes(old.binner.provenance, new.binner.provenance),
         *scene_changes(old.val_scenes, new.val_scenes, "validation"),
         *differences(old.snippets, new.snippets, "the number of snippets"),
-        *old.network_changes(new.evl),
+        *old.volume_changes(new.evl),
     ]
 
 

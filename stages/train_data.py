@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,7 @@ def load_training_data(
     cache = open_cache(cache_dir)
     scenes = labelled_scenes(cache)
     fullest = cache.keys_with("rri", "counts") or cache.keys_with("rri")
+    fullest = [key for key in fullest if not cache.is_state(key)] or fullest  # States may lack the network's volumes.
     first = cache[fullest[0]]
     head_settings = head_settings.adapted({name: first[name].shape for name in cache.arrays(fullest)})
     keys = usable_keys(cache, head_settings, feedback)
@@ -110,7 +112,9 @@ def load_training_data(
     split = binner.provenance.split
     split_of = {scene: split.of(scene) for scene in scenes}
     groups = np.array([split_of[cache.scene(key)] for key in keys])
-    train, val = np.flatnonzero(groups == "train"), np.flatnonzero(groups == "val")
+    is_state = np.array([cache.is_state(key) for key in keys])
+    train, val = np.flatnonzero(groups == "train"), np.flatnonzero((groups == "val") & ~is_state)
+    val_scenes = [scene for scene in scenes if split_of[scene] == "val"]
     if not len(train) or (split.holdout and not len(val)):
         lacking = "validation" if len(train) else "training"
         raise DataError(f"no {lacking} scene of {cache.url} has volumes; run `pipeline cache-evl` on all the shards")
@@ -127,6 +131,6 @@ def load_training_data(
         keys,
         np.arange(len(train)),
         np.arange(len(train), len(keys)),
-        {scene: cache.digest(scenes[scene]) for scene in scenes if split_of[scene] == "val"},
+        {scene: cache.digest(filterfalse(cache.is_state, scenes[scene])) for scene in val_scenes},
         Examples(make, len(keys), settings.feature_memory_gb * 1e9, spill_dir),
     )

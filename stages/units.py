@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from cache import files
-from cache.catalog import Source
+from cache.catalog import Source, inputs_digest
 from cache.errors import DataError
 from cache.meshes import find_mesh
 from cache.records import UnitResult
@@ -29,6 +29,7 @@ class Stage:
 
     `compute(task, mesh_of, threads)` makes the result, and `described` is the JSON of all that shapes it apart from
     the input files. `is_part(less, more)` tells whether one description gives only arrays that another gives too.
+    `has_stray(mesh)` tells whether the stage would leave anything out of that file.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Stage:
     is_part: Callable[[Mapping[str, Any], Mapping[str, Any]], bool] = operator.eq
     meshes_dir: str | None = None
     history: bool = False
+    has_stray: Callable[[str], bool] = lambda mesh: False
 
     @property
     def fingerprint(self) -> str:
@@ -58,8 +60,10 @@ def history_digest(earlier: Sequence[Source]) -> str | None:
     return files.digest_json([source.digest for source in earlier]) if earlier else None
 
 
-def run_task(cache: str, stage: Stage, started: float, task: Task, threads: int) -> str:
-    """Compute and commit one unit, and return its shard's digest."""
+def run_task(
+    cache: str, stage: Stage, started: float, replacing: Mapping[str, Any] | None, task: Task, threads: int
+) -> str:
+    """Compute and commit one unit, and return its `inputs`."""
     clock = UnitResult()
     meshes: dict[str, Source] = {}
 
@@ -79,10 +83,11 @@ def run_task(cache: str, stage: Stage, started: float, task: Task, threads: int)
         cache,
         stage.name,
         result,
-        fingerprint=stage.fingerprint,
+        settings=stage.described,
         shard=shard,
         started=started,
         meshes=meshes,
         history=history_digest(earlier),
+        replacing=replacing,
     )
-    return shard.digest
+    return inputs_digest(shard, meshes, history_digest(earlier), result.left_out)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 from cache import files
 from cache.catalog import Catalog, Source, Unit
 from cache.errors import DataError
 from cache.meshes import find_mesh
-from cache.store import StageSettings, differences
+from cache.store import StageSettings
 from models.parallel import thread_map
 from stages.feedback import Feedback
 from stages.units import Stage, Task, history_digest, identify
@@ -19,71 +20,80 @@ IO_THREADS = 16
 
 @dataclass
 class Plan:
-    """`done` and `failed` are by shard URL. `outdated` units come with what has changed in their inputs, and
-    `moved` ones with where their unchanged shard and meshes lie now."""
+    """`done` and `failed` are by shard URL. A unit that is done may still be waiting to replace an older one.
+
+    `outdated` units come with what has changed in their inputs. `amended` ones have a record to be brought up to date.
+    `unnamed` are the units of shards that the run was not given, and `meshless` the scenes whose mesh is gone.
+    """
 
     tasks: list[Task] = field(default_factory=list)
     done: dict[str, Unit] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     outdated: list[tuple[Unit, str]] = field(default_factory=list)
-    moved: list[tuple[Unit, Source, dict[str, Source]]] = field(default_factory=list)
+    amended: list[Unit] = field(default_factory=list)
+    unnamed: list[Unit] = field(default_factory=list)
+    meshless: set[str] = field(default_factory=set)
 
 
-def settle_settings(catalog: Catalog, stage: Stage, overwrite: bool) -> StageSettings:
-    """The stage's settings once this run has joined it."""
-    stored, wanted = catalog.settings, stage.described
-    if stored and stage.is_part(wanted, stored.settings):
-        return StageSettings.of(stored.settings, *stored.variants.values(), wanted)
-    if stored and stage.is_part(stored.settings, wanted):
-        return StageSettings.of(wanted, *stored.variants.values())
-    snippets = sum(len(unit.keys) for unit in catalog.units.values())
-    if stored and snippets and not overwrite:
-        changes = "".join(f"\n  {change}" for change in differences(stored.settings, wanted))
-        raise DataError(
-            f"{catalog.cache} holds {stage.name} results of other settings:{changes}\n"
-            f"Use the stored settings, or another --cache, or pass --overwrite to delete the {stage.name} results of "
-            f"all {snippets} snippets and start again."
-        )
-    return StageSettings.of(wanted)
+def joined_settings(stored: StageSettings, stage: Stage) -> StageSettings | None:
+    """The stage's settings once this run has joined it; None if the run's results cannot stand beside the stored."""
+    if stage.is_part(stage.described, stored.settings):
+        return StageSettings.of(stored.settings, *stored.variants.values(), stage.described)
+    if stage.is_part(stored.settings, stage.described):
+        return StageSettings.of(stage.described, *stored.variants.values())
+    return None
 
 
-def make_plan(catalog: Catalog, stage: Stage, shards: Sequence[str], feedback: Feedback) -> Plan:
+def sufficient(settings: StageSettings, stage: Stage) -> set[str]:
+    """The fingerprints of units that hold all that the run is asked for."""
+    return {name for name, variant in settings.variants.items() if stage.is_part(stage.described, variant)}
+
+
+def make_plan(
+    catalog: Catalog, stage: Stage, settings: StageSettings, shards: Sequence[str], feedback: Feedback
+) -> Plan:
+    """`settings` are those that the stage will have once the run has finished."""
     plan = Plan()
     by_url = {unit.shard.url: unit for unit in catalog.units.values()}
-    sources = _identify_known(shards, by_url, plan.failed, feedback) if by_url else {}
+    by_digest: dict[str, list[Unit]] = {}
+    for unit in sorted(catalog.found, key=catalog.counts, reverse=True):
+        by_digest.setdefault(unit.shard.digest, []).append(unit)
+    known = {unit.shard.url: unit for unit in catalog.found} | by_url
+    sources = _identify_known(shards, known, plan.failed, feedback) if known else {}
     owners = {source.digest: url for url, source in reversed(sources.items())}
     owners |= {source.digest: url for url, source in sources.items() if _is_at(catalog, source)}
-    found = {url: catalog.units[digest] for digest, url in owners.items() if digest in catalog.units}
+    counted = {url: catalog.units[digest] for digest, url in owners.items() if digest in catalog.units}
     earlier: dict[str, tuple[str, ...]] = {}
     if stage.history:
-        earlier, without_history = find_earlier(shards, found)
+        earlier, without_history = find_earlier(shards, counted)
         plan.failed |= without_history
 
-    meshes = _CurrentMeshes(stage.meshes_dir)
-    variants = catalog.settings.variants if catalog.settings else {}
-    sufficient = {name for name, variant in variants.items() if stage.is_part(stage.described, variant)}
+    inputs, enough = _CurrentInputs(stage, plan.meshless), sufficient(settings, stage)
     for url in shards:
-        source, unit = sources.get(url), found.get(url)
+        source = sources.get(url)
         if url in plan.failed:
             continue
         if source and owners[source.digest] != url:
             plan.failed[url] = repeated(url, owners[source.digest])
             continue
-        if source and unit:
-            current = {scene: meshes.get(scene, url, mesh) for scene, mesh in unit.meshes.items()}
-            history = history_digest([sources.get(other) or identify(other) for other in earlier.get(url, ())])
-            if changed := [mesh.url for scene, mesh in current.items() if mesh.digest != unit.meshes[scene].digest]:
-                plan.outdated.append((unit, f"the mesh {changed[0]} is not the one that was used"))
-            elif history != unit.history:
-                plan.outdated.append((unit, f"the shards before {url} are not the ones that were its history"))
-            elif unit.fingerprint in sufficient:
-                plan.done[url] = unit
-                if (source, current) != (unit.shard, unit.meshes):
-                    plan.moved.append((unit, source, current))
-                continue
-        elif url in by_url and by_url[url].shard.digest not in owners:
+        if url in by_url and by_url[url].shard.digest not in owners:
             plan.outdated.append((by_url[url], f"the shard {url} has other contents than it had"))
-        plan.tasks.append(Task(url, source, earlier.get(url, ())))
+        candidates = by_digest.get(source.digest, []) if source else []
+        history = history_digest([sources.get(x) or identify(x) for x in earlier.get(url, ())]) if candidates else None
+        for unit in (unit for unit in candidates if unit.fingerprint in settings.variants):
+            assert source
+            if change := inputs.change(unit, url, history):
+                if catalog.counts(unit):
+                    plan.outdated.append((unit, change))
+            elif unit.fingerprint in enough and not unit.partial:
+                plan.done[url] = inputs.brought_up_to_date(unit, source)
+                if plan.done[url] != unit:
+                    plan.amended.append(plan.done[url])
+                break
+        else:
+            plan.tasks.append(Task(url, source, earlier.get(url, ())))
+    named = {by_url[url].shard.digest for url in shards if url in by_url} | owners.keys()
+    plan.unnamed = [unit for digest, unit in catalog.units.items() if digest not in named]
     return plan
 
 
@@ -131,20 +141,43 @@ def _identify_known(
     return {url: sources[url] for url in shards if url in sources}
 
 
-class _CurrentMeshes:
+class _CurrentInputs:
     """Looks each scene's mesh up once. Labels whose mesh has been deleted stay good."""
 
-    def __init__(self, meshes_dir: str | None) -> None:
-        self._meshes_dir = meshes_dir
+    def __init__(self, stage: Stage, meshless: set[str]) -> None:
+        self._meshes_dir, self._meshless, self._has_stray = stage.meshes_dir, meshless, cache(stage.has_stray)
         self._seen: dict[tuple[str, str], Source | None] = {}
 
-    def get(self, scene: str, shard: str, used: Source) -> Source:
+    def change(self, unit: Unit, shard: str, history: str | None) -> str | None:
+        """What makes the unit outdated, if anything."""
+        meshes = self._meshes(unit, shard)
+        for scene, mesh in meshes.items():
+            if mesh.digest != unit.meshes[scene].digest:
+                return f"the mesh {mesh.url} is not the one that was used"
+            if unit.left_out is None and self._has_stray(mesh.url):
+                return f"the mesh {mesh.url} has surface outside its building, which an earlier release counted"
+        if history != unit.history:
+            return f"the shards before {shard} are not the ones that were its history"
+        return None
+
+    def brought_up_to_date(self, unit: Unit, shard: Source) -> Unit:
+        """For a unit without a `change`."""
+        meshes = self._meshes(unit, shard.url)
+        screened = unit.left_out is None and unit.meshes and len(meshes) == len(unit.meshes)
+        return replace(unit, shard=shard, meshes=unit.meshes | meshes, left_out={} if screened else unit.left_out)
+
+    def _meshes(self, unit: Unit, shard: str) -> dict[str, Source]:
+        found = {scene: self._mesh(scene, shard, used) for scene, used in unit.meshes.items()}
+        return {scene: mesh for scene, mesh in found.items() if mesh}
+
+    def _mesh(self, scene: str, shard: str, used: Source) -> Source | None:
         place = scene, files.parent(shard)
         if place not in self._seen:
             try:
                 url = find_mesh(scene, shard, self._meshes_dir)
             except DataError:
                 self._seen[place] = None
+                self._meshless.add(scene)
             else:
                 self._seen[place] = identify(url, used)
-        return self._seen[place] or used
+        return self._seen[place]

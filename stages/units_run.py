@@ -1,7 +1,7 @@
 """The books of one run of a stage: what it changes in the cache before the first unit and after the last."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,143 +9,249 @@ from itertools import compress
 
 from cache import files, store, writer
 from cache.catalog import Catalog, Unit
+from cache.drop import drop_scenes, drop_stale_states
 from cache.errors import DataError
-from cache.store import DamageError, Ledger, StageSettings
+from cache.join import mismatch_advice, mismatches
+from cache.store import DamageError, Ledger, StageSettings, differences
 from models.parallel import thread_map
 from stages.feedback import SILENT, Feedback
 from stages.units import Stage, Task, run_task
-from stages.units_plan import IO_THREADS, make_plan, repeated, settle_settings
+from stages.units_plan import IO_THREADS, Plan, joined_settings, make_plan, repeated, sufficient
+from stages.units_succession import succession
+from stages.wording import counted, left_out_note, listing
 
 NOTE_INTERVAL = 10.0
 """Seconds for which a failure may stay out of the ledger, which is written whole."""
 
+_JOINED = ("label", "evl")
+
 
 @dataclass(frozen=True)
 class Summary:
-    """Counts of the shards that a run was given and of their stored snippets, and a line for all that is not."""
+    """Counts of the shards that a run was given, and of all the stage's snippets; `unnamed` of those are from other
+    shards. There is a line in `problems` for all that is not done, and in `notes` for what the user should know."""
 
     computed: int
     skipped: int
     failed: int
     snippets: int
+    unnamed: int
     problems: list[str]
+    notes: list[str]
 
 
 class StageRun:
-    """Call `work(task, threads)` on each of `tasks`, anywhere; `note` what came of each; then `finish`."""
+    """Call `work(task, threads)` on each of `tasks`, anywhere; `note` what came of each; then `finish`.
+
+    Nothing is deleted before `finish`. Until then new units wait beside those that they replace, unseen by readers.
+    """
 
     def __init__(
         self, cache: str, stage: Stage, shards: Sequence[str], *, overwrite: bool = False, feedback: Feedback = SILENT
     ) -> None:
         self._cache, self._stage, self._overwrite, self._shards = cache, stage, overwrite, set(shards)
         store.create(cache)
-        self._catalog = self._join_stage()
-        plan = make_plan(self._catalog, stage, shards, feedback)
-        if plan.outdated and not overwrite:
-            changes = list(dict.fromkeys(change for _, change in plan.outdated))
-            listed = "".join(f"\n  {change}" for change in changes[:10]) + "\n  ..." * (len(changes) > 10)
-            raise DataError(
-                f"the inputs of {len(plan.outdated)} {stage.name} units in {cache} have changed:{listed}\n"
-                "Put the former files back, or use another --cache, or pass --overwrite to redo just those units."
-            )
-        self.tasks = plan.tasks
-        self.work = partial(run_task, cache, stage, time.time())
-        self._skipped, self._failed = len(plan.done), plan.failed
-        self._digests = {url: unit.shard.digest for url, unit in plan.done.items()}
-        for unit, shard, meshes in plan.moved:
-            writer.relocate(cache, stage.name, unit, shard, meshes)
+        self._catalog, self._settings = self._join_stage()
+        assert self._catalog.settings
+        self._replacing = None if self._settings == self._catalog.settings else self._catalog.settings.settings
+        plan = make_plan(self._catalog, stage, self._settings, shards, feedback)
+        self._refuse_losses(plan)
+        # Readers prefer the older unit, so a run must count as the later one even on a clock that lags.
+        started = max([time.time(), *(unit.started + 1e-3 for unit in self._catalog.found)])
+        self.tasks, self.work = plan.tasks, partial(run_task, cache, stage, started, self._replacing)
+        self._skipped, self._failed, self._notes = set(plan.done), plan.failed, list[str]()
+        self._inputs = {url: unit.inputs for url, unit in plan.done.items()}
+        if plan.meshless and stage.meshes_dir:
+            self._notes.append(f"{stage.meshes_dir} has no mesh of {listing(sorted(plan.meshless))}; the labels stay.")
+        for unit in plan.amended:
+            writer.amend(cache, stage.name, unit)
+        if plan.amended:
+            self._reread()
         self._deleted = _deleted(list(self._catalog.waiting().keys() - self._shards))
-        self._changed = bool(plan.tasks or plan.moved)
-        self._withdraw([unit for unit, _ in plan.outdated])
+        self._write_ledger()
 
-    def _join_stage(self) -> Catalog:
+    def _join_stage(self) -> tuple[Catalog, StageSettings]:
+        """The stage as it is, and its settings once this run has finished."""
         cache, name = self._cache, self._stage.name
         catalog = Catalog.read(cache, name)
         for url in (store.settings_url(cache, name), store.ledger_url(cache, name)):
             if url in catalog.damage:
                 raise DamageError(catalog.damage[url])
+        own = StageSettings.of(self._stage.described)
         if catalog.settings is None:
             # Of two runs that start at once on an empty cache, one sets the settings and the other is held to them.
-            StageSettings.of(self._stage.described).write(cache, name, replace=False)
+            own.write(cache, name, replace=False)
             catalog = Catalog.read(cache, name)
-        settings = settle_settings(catalog, self._stage, self._overwrite)
-        if settings != catalog.settings:
+        settings = joined_settings(catalog.settings or own, self._stage)
+        if settings is None and any(unit.keys for unit in catalog.units.values()):
+            return catalog, own
+        if (settings := settings or own) != catalog.settings:
             settings.write(cache, name, replace=True)
             catalog = Catalog.read(cache, name)
-        return catalog
+        return catalog, settings
 
-    def _withdraw(self, units: list[Unit]) -> None:
-        """Delete units. The ledger forgets them first, or they would seem lost if this process were killed."""
-        gone = {unit.shard.digest for unit in units}
-        for digest in gone:
-            self._catalog.units.pop(digest, None)
-        self._write_ledger(gone)
-        writer.sweep(self._catalog)
-        for unit in units:
-            writer.discard(self._cache, self._stage.name, unit.name)
+    def _refuse_losses(self, plan: Plan) -> None:
+        cache, name = self._cache, self._stage.name
+        if self._replacing is not None:
+            changes = "".join(f"\n  {change}" for change in differences(self._replacing, self._stage.described))
+            other_settings = f"{cache} holds {name} results of other settings:{changes}\n"
+            if unnamed := sorted({scene for unit in plan.unnamed for scene in unit.scenes}):
+                raise DataError(
+                    f"{other_settings}They include shards of {listing(unnamed)} that --shards does not name, and which "
+                    "--overwrite would lose. Use the stored settings or another --cache; or name all the shards, or "
+                    "`pipeline drop` the other scenes, and pass --overwrite."
+                )
+            if not self._overwrite:
+                raise DataError(
+                    f"{other_settings}Use the stored settings, or another --cache, or pass --overwrite to replace them."
+                )
+        if plan.outdated and not self._overwrite:
+            reasons = list(dict.fromkeys(change for _, change in plan.outdated))
+            listed = "".join(f"\n  {change}" for change in reasons[:10]) + "\n  ..." * (len(reasons) > 10)
+            raise DataError(
+                f"the inputs of {len(plan.outdated)} {name} units in {cache} have changed:{listed}\n"
+                "Put the former files back, or use another --cache, or pass --overwrite to redo just those units."
+            )
 
-    def _write_ledger(self, forget: Collection[str] = ()) -> None:
-        stored = Ledger.read(self._cache, self._stage.name)
+    def _reread(self) -> None:
+        self._catalog = Catalog.read(self._cache, self._stage.name)
+
+    def _write_ledger(self) -> None:
+        catalog, stored = self._catalog, Ledger.read(self._cache, self._stage.name)
+        standing = {unit.shard.url: digest for digest, unit in catalog.units.items()}
         done = {
             digest: entry
             for digest, entry in stored.done.items()
-            if digest not in forget
-            and self._catalog.accepts(entry[1])
-            and self._digests.get(entry[0], digest) == digest
+            if catalog.accepts(entry[1]) and standing.get(entry[0], digest) == digest
         }
-        done |= self._catalog.ledger_entries()
+        done |= catalog.ledger_entries()
         waiting = {
             url: why for url, why in stored.waiting.items() if url not in self._shards and url not in self._deleted
         }
-        waiting |= {url: self._failed.get(url) for url in sorted(self._shards) if url not in self._digests}
+        for url in sorted(self._shards - self._inputs.keys()):
+            if not (self._overwrite and url in standing):  # A failed replacement leaves nothing missing.
+                waiting[url] = self._failed.get(url)
         if (ledger := Ledger(dict(sorted(done.items())), waiting)) != stored:
             ledger.write(self._cache, self._stage.name)
         self._noted = time.monotonic()
 
-    def note(self, task: Task, digest: str | None, error: str | None) -> None:
+    def note(self, task: Task, inputs: str | None, error: str | None) -> None:
         """Take what `work` returned for a task, or why it failed."""
-        if digest:
-            self._digests[task.shard] = digest
+        if inputs:
+            self._inputs[task.shard] = inputs
             return
         self._failed[task.shard] = str(error) if task.shard in str(error) else f"{task.shard}: {error}"
         if time.monotonic() - self._noted > NOTE_INTERVAL:
             self._write_ledger()
 
     def finish(self) -> Summary:
-        if self._changed:
-            self._catalog = Catalog.read(self._cache, self._stage.name)
-        self._settle_clashes()
+        if self.tasks:
+            self._reread()
+        held_back = self._replace() if self._overwrite else []
+        self._fail_clashes(keep=bool(held_back))
+        if self.tasks or self._overwrite:
+            self._check_join()
+        ours = self._own_units()
+        self._sweep(ours, held_back=bool(held_back))
+        self._write_ledger()
+
         catalog = self._catalog
-        units = [catalog.units[digest] for digest in self._digests.values() if digest in catalog.units]
-        problems = [self._failed[url] for url in sorted(self._failed)]
-        problems += [f"{unit.shard.url}: {key}: {why}" for unit in units for key, why in unit.rejected.items()]
         catalog.ledger = Ledger.read(self._cache, self._stage.name)
+        problems = held_back + [self._failed[url] for url in sorted(self._failed)]
+        problems += [f"{url}: {key}: {why}" for url, unit in ours.items() for key, why in unit.rejected.items()]
         problems += [str(DamageError(problem)) for problem in catalog.problems()]
-        computed = len(self._digests) - self._skipped
-        return Summary(computed, self._skipped, len(self._failed), sum(len(unit.keys) for unit in units), problems)
+        left_out = {x.meshes[scene].url: what for x in ours.values() for scene, what in (x.left_out or {}).items()}
+        named = {unit.shard.digest for unit in ours.values()}
+        unnamed = [x for digest, x in catalog.units.items() if digest not in named and x.shard.url not in self._shards]
+        return Summary(
+            computed=len(ours.keys() - self._skipped),
+            skipped=len(ours.keys() & self._skipped),
+            failed=len(self._failed),
+            snippets=sum(len(unit.keys) for unit in catalog.units.values()),
+            unnamed=sum(len(unit.keys) for unit in unnamed),
+            problems=problems,
+            notes=[*map(left_out_note, left_out, left_out.values()), *self._notes],
+        )
 
-    def _settle_clashes(self) -> None:
+    def _own_units(self) -> dict[str, Unit]:
+        """By shard, the units that this run asked for and that exist. Another run's equal unit does as well."""
+        catalog, enough = self._catalog, sufficient(self._settings, self._stage)
+        whole = [unit for unit in catalog.found if unit.fingerprint in enough and not unit.partial]
+        by_inputs = {unit.inputs: unit for unit in sorted(whole, key=catalog.counts)}
+        for url, inputs in list(self._inputs.items()):
+            if inputs not in by_inputs:
+                self._fail(url, f"{url}: another run deleted its result; run again")
+        return {url: by_inputs[inputs] for url, inputs in sorted(self._inputs.items())}
+
+    def _fail(self, url: str, reason: str) -> None:
+        self._failed[url] = reason
+        self._inputs.pop(url, None)
+
+    def _replace(self) -> list[str]:
+        """Retire the old units whose successors stand. Returns why any others stay."""
+        cache, name = self._cache, self._stage.name
+        retired, reasons = succession(self._catalog, self._own_units(), self._shards, self._settings)
+        if reasons and self._replacing is not None:
+            retired = []
+        if retired:
+            scenes = {scene for unit in filter(self._catalog.counts, retired) for scene in unit.all_scenes}
+            states = drop_scenes(Catalog.read(cache, "rollout"), scenes) if name == "label" else 0
+            if self._replacing is not None:
+                self._settings.write(cache, name, replace=True)  # From this one write on, readers see the new units.
+                self._reread()
+                self._write_ledger()
+                retired = [unit for unit in self._catalog.found if not self._catalog.accepts(unit.fingerprint)]
+            writer.withdraw(self._catalog, retired)
+            self._reread()
+            if states := states + drop_stale_states(cache):
+                self._notes.append(f"Dropped {counted(states, 'rollout state')} that rested on the old {name} results.")
+        if not reasons:
+            return []
+        scope = "all" if self._replacing is not None else "these scenes'"
+        return [
+            f"Kept {scope} old {name} results, since they would be lost; the new ones wait for a rerun:",
+            *(f"  {reason}" for reason in reasons),
+        ]
+
+    def _fail_clashes(self, keep: bool) -> None:
         """Fail the shards that repeat others, or whose mesh differs from the scene's; older units stay."""
-        while self._overwrite and (replaced := self._replaced()):
-            self._withdraw(replaced)
-            self._catalog = Catalog.read(self._cache, self._stage.name)
-        catalog = self._catalog
-        refused = {clash.unit.shard.digest: clash for clash in catalog.clashes}
-        for url, digest in list(self._digests.items()):
-            kept = catalog.units[digest].shard.url if digest in catalog.units else url
-            if clash := refused.get(digest):
-                advice = "" if clash.older.shard.url in self._shards else "; pass --overwrite to replace the older unit"
-                self._failed[url] = clash.reason + advice
-            elif kept != url and self._digests.get(kept) == digest:
-                self._failed[url] = repeated(url, kept)
-        self._digests = {url: digest for url, digest in self._digests.items() if url not in self._failed}
-        # Another run's clashes are for that run to report.
-        self._withdraw([clash.unit for clash in catalog.clashes if clash.unit.shard.url in self._shards])
+        clashes = {clash.unit.name: clash for clash in self._catalog.clashes}
+        refused = []
+        for url, unit in self._own_units().items():
+            if clash := clashes.get(unit.name):
+                is_replaceable = not self._overwrite and clash.older.shard.url not in self._shards
+                self._fail(url, clash.reason + ("; pass --overwrite to replace the older unit" * is_replaceable))
+                refused.append(unit)
+            elif unit.shard.url != url and self._inputs.get(unit.shard.url) == unit.inputs:
+                self._fail(url, repeated(url, unit.shard.url))
+        if refused and not keep:
+            writer.withdraw(self._catalog, refused)
+            self._reread()
 
-    def _replaced(self) -> list[Unit]:
-        ours = self._shards
-        clashes = self._catalog.clashes
-        return [old for new, old, _ in clashes if new.shard.url in ours and old.shard.url not in ours]
+    def _check_join(self) -> None:
+        """Without --overwrite, what this run computed gives way to the other stage's snippets of the same keys."""
+        name = self._stage.name
+        catalogs = {stage: self._catalog if stage == name else Catalog.read(self._cache, stage) for stage in _JOINED}
+        refused: dict[str, Unit] = {}
+        for mismatch in mismatches(*catalogs.values()):
+            unit = mismatch.label if name == "label" else mismatch.evl
+            if self._overwrite or unit.shard.url not in self._inputs.keys() - self._skipped | refused.keys():
+                self._notes.append(f"The cache cannot be used as it is: {mismatch_advice(mismatch)}.")
+            else:
+                self._fail(unit.shard.url, mismatch_advice(mismatch))
+                refused[unit.shard.url] = unit
+        if refused:
+            writer.withdraw(self._catalog, list(refused.values()))
+            self._reread()
+
+    def _sweep(self, ours: dict[str, Unit], held_back: bool) -> None:
+        """Delete the other results for the shards that are done. Those of other shards may be a running job's."""
+        catalog = self._catalog
+        settled = {} if held_back else {url: unit for url, unit in ours.items() if catalog.counts(unit)}
+        digests = {unit.shard.digest for unit in settled.values()}
+        unused = [unit for unit in catalog.found if not catalog.counts(unit)]
+        writer.withdraw(catalog, [unit for unit in unused if unit.shard.url in settled or unit.shard.digest in digests])
+        writer.sweep(catalog)
 
 
 def _deleted(shards: list[str]) -> set[str]:

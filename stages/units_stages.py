@@ -11,8 +11,20 @@ from stages.units import Stage, Task
 
 
 def label_stage(settings: LabelSettings, meshes_dir: str | None, device: str) -> Stage:
-    compute = partial(_label, settings, device)
-    return Stage("label", settings.model_dump(mode="json"), compute, meshes_dir=meshes_dir, history=settings.history)
+    return Stage(
+        "label",
+        settings.described(),
+        partial(_label, settings, device),
+        meshes_dir=meshes_dir,
+        history=settings.history,
+        has_stray=partial(_has_stray, settings),
+    )
+
+
+def _has_stray(settings: LabelSettings, mesh: str) -> bool:
+    from stages.label_mesh import has_stray
+
+    return has_stray(mesh, settings)
 
 
 def _label(settings: LabelSettings, device: str, task: Task, mesh_of: Callable[[str], str], threads: int) -> UnitResult:

@@ -303,3 +303,23 @@ def test_shards_may_be_urls(tmp_path, clean):
     (url,) = find_shards(folder)
     assert find_shards(f"{folder}/*/*.gz") == [url]
     np.testing.assert_equal(plain(read(url)), plain(read(clean)))
+
+
+def test_a_key_may_hold_dots(tmp_path):
+    snippets = [replace(make_snippet(), key=key) for key in ("walk1_000000", "walk2.0_000001")]
+    members = members_of(*snippets)
+    shard = write_tar(tmp_path / "dots.tar", members | {f"._{name}": b"macOS" for name in members})
+    assert [snippet.key for snippet in read_shard(shard)] == ["walk1_000000", "walk2.0_000001"]
+
+
+@pytest.mark.parametrize(
+    ("motion", "cause"),
+    [(np.diag([1.0, -1, 1, 1]), "it mirrors"), (np.eye(4) + 5.4e6 * np.eye(4, k=3), "5,400 km.*steps of 0.5 m")],
+)
+def test_a_mirrored_world_and_one_too_far_out_are_refused(tmp_path, motion, cause):
+    snippet = make_snippet()
+    shard = write_tar(
+        tmp_path / "s.tar", members_of(replace(snippet, world_from_device=motion @ snippet.world_from_device))
+    )
+    with pytest.raises(DataError, match=f"s.tar.*{cause}"):
+        list(read_shard(shard))

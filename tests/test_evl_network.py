@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -77,7 +78,7 @@ def test_network_matches_its_plain_twin(monkeypatch, channels, device, dtype, on
     """On a small grid in several slabs, and images whose maps do not divide into Winograd's tiles."""
     monkeypatch.setitem(neck._SLAB_VOXELS, "cpu", 6 * 16**2)
     if not onednn:
-        monkeypatch.setattr(layers, "uses_onednn", lambda _: False)
+        monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())  # As in a torch without those private operators.
     snippet = make_snippet(frames=2, side=40)
     volumes = run(build(channels, device, dtype), snippet, 16)[2]
     tolerances = (1e-5, 2e-4) if dtype == torch.float32 else (2e-2, 0.15)

@@ -1,6 +1,8 @@
 """A short version of each line of the fault and scale benchmarks. They fork, so each gets a process of its own."""
 
 import re
+import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,9 @@ from tests.caches import start
 
 
 def benchmark(name, *arguments):
-    process = start(*arguments, module=f"benchmarks.{name}", cwd=Path(__file__).parents[1])
+    """With SIGINT ignored, as when a shell starts `make test` in the background."""
+    ignoring = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    process = start(*arguments, module=f"benchmarks.{name}", cwd=Path(__file__).parents[1], preexec_fn=ignoring)
     output = process.communicate()[0]
     assert process.returncode == 0, output
     return output

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import numpy as np
@@ -17,7 +18,7 @@ from pipeline import Fisheye624, Oracle, Pinhole, Region
 from pipeline.cli import main
 from tests import plain_oracle as plain
 from tests.plain_oracle import CAMERA, clutter, subdivided
-from tests.shards import room_mesh
+from tests.shards import TABLE, room_mesh
 
 FORMS = ["faces", "surface"]
 FISHEYE = Fisheye624(
@@ -172,20 +173,78 @@ def test_surface_on_the_house(shared_data):
     )
 
 
-def test_region_restricts_completeness():
-    case = vertices, faces, points, poses = clutter(2)
-    region = Region(look([1.0, 0.5, 0.6], 0.7, 0.2), np.array([2.0, 1.6, 3.0]))
+def in_box(region, points):
+    return (np.abs(transform(invert(region.world_from_box), points)) <= region.size / 2 + 1e-3).all(axis=1)
+
+
+def cropped_rri(case, region, **over):
+    """By brute force, with only the points in the box."""
+    vertices, faces, points, poses = case
+    clouds = [points, *(np.r_[points, plain.render(vertices[faces], pose, CAMERA)[2]] for pose in poses)]
+    before, *after = (plain.error(vertices[faces], cloud[in_box(region, cloud)], **over) for cloud in clouds)
+    return 1 - np.array(after) / before
+
+
+def test_a_region_restricts_both_terms():
+    case = vertices, faces, points, poses = clutter(2, views=8)
+    region = Region(look([-1.5, 0.5, 0.6], 0.7, 0.2), np.array([2.5, 2.6, 3.0]))
     samples, _ = plain.by_area(vertices[faces], 600_000)
-    inside = (np.abs(transform(invert(region.world_from_box), samples)) < region.size / 2).all(axis=1)
     found = Oracle(vertices, faces, device="cpu").score(points, poses, CAMERA, region).rri
-    np.testing.assert_allclose(found, plain.rri(*case, samples=(samples[inside], None)), atol=0.01)
+    np.testing.assert_allclose(
+        found, cropped_rri(case, region, samples=(samples[in_box(region, samples)], None)), atol=0.01
+    )
     assert np.abs(found - labels(case, "surface")).max() > 0.05
-    # The floor's first face crosses this box with no corner inside it.
-    oracle = Oracle(vertices, faces, "faces", "cpu")
-    found = oracle.score(points, poses, CAMERA, Region.between([3, -2, -0.001], [3.01, -1.99, 0.001])).rri
-    np.testing.assert_allclose(found, plain.rri(*case, counted=[0]), atol=1e-5)
+    # The floor's faces cross this box with no corner inside it.
+    floor, region = (vertices, faces[:2], points, poses), Region.between([-3.5, -2, -0.1], [3, 2, 0.1])
+    oracle = Oracle(*floor[:2], "faces", "cpu")
+    np.testing.assert_allclose(oracle.score(points, poses, CAMERA, region).rri, cropped_rri(floor, region), atol=1e-5)
     with pytest.raises(InputError, match="no surface"):
         oracle.begin(points, Region.between([50, 50, 50], [51, 51, 51]))
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("seen_before", [True, False])
+def test_a_view_that_misses_the_target_earns_nothing(form, seen_before):
+    room, table, camera = room_mesh(), Region.between(*TABLE), Pinhole(40, 40, 30, 30, 19.5, 19.5)
+    oracle, poses = Oracle(room.vertices, room.faces, form), look([2, -4.5, 1.5], np.arange(12) * np.pi / 6, -0.4)
+    points = plain.by_area(room.vertices[room.faces], 9000)[0] + np.random.default_rng(0).normal(0, 0.02, (9000, 3))
+    points = points if seen_before else points[points[:, 0] < 2]
+    sees = np.array([in_box(table, oracle.begin(points).add_view(pose, camera)).any() for pose in poses])
+    scores = oracle.score(points, poses, camera, table)
+    assert 1 < sees.sum() < 6 and (scores.valid_pixels == 40 * 40).all()
+    assert (scores.rri[~sees] == 0).all() and (scores.rri[sees] > 0).all() and scores.rri.max() < 1
+    growing = oracle.begin(points, table)
+    added = growing.add_view(poses[scores.rri.argmax()], camera)
+    assert growing.error == pytest.approx(oracle.begin(np.r_[points, added], table).error, rel=1e-4)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_reconstruction_grows_on_its_own(duplicate):
+    vertices, faces, points, poses = clutter(8)
+    first = Oracle(vertices, faces).begin(points)
+    expected, second = first.score(poses, CAMERA).rri, duplicate(first)
+    second.add_view(poses[expected.argmax()], CAMERA)
+    assert second.error < 0.9 * first.error
+    np.testing.assert_array_equal(first.score(poses, CAMERA).rri, expected)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "diagnosis"),
+    [
+        (lambda pose: pose @ np.diag([1, -1, -1, 1]), "OpenCV's axes"),
+        (lambda pose: pose + [0, 0, 0, 1] * np.array([[-90], [0], [0], [0]]), "beyond their range"),
+        (lambda pose: look([-3, 0, 0], np.pi / 2)[None], "stands 3.00 m from it"),
+    ],
+)
+def test_score_refuses_views_that_all_miss_the_mesh(tmp_path, spoil, diagnosis):
+    wall = np.array([[0.0, -2, -2], [0, 2, -2], [0, 2, 2], [0, -2, 2]])
+    mesh, cloud, cameras = (str(tmp_path / name) for name in ("mesh.ply", "points.npy", "transforms.json"))
+    (tmp_path / "mesh.ply").write_bytes(encode_ply(Mesh(wall, np.array([[0, 1, 2], [0, 2, 3]]))))
+    np.save(cloud, wall)
+    write_transforms(cameras, spoil(look([[-3, 0, 0]], 0.0)), Pinhole(9, 9, 9, 9, 4, 4).to_array())
+    refused = run_score(mesh, cloud, cameras)
+    assert (refused.exit_code, refused.stdout) == (1, "")
+    assert "transforms.json: no view sees" in refused.stderr and diagnosis in refused.stderr
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from models.cameras import camera_from_array
 from models.evl.grid import grid_pose
 from models.oracle.oracle import Oracle
 from models.poses import invert, look, transform
+from pipeline import Scorer
 from pipeline.cli import main
 from pipeline.report.snippets import view_snippets
 from stages.cache_evl_inputs import snippet_evidence
@@ -21,7 +23,8 @@ from stages.plan_policies import Policy
 from stages.plan_results import summarise
 from stages.plan_rollout import Rollout
 from stages.plan_settings import PlanSettings
-from tests.shards import make_snippet, room_mesh, write_scene
+from tests.samples import write_cache
+from tests.shards import make_snippet, members_of, room_mesh, write_scene, write_tar
 
 LABEL = {"camera": {"scale": 0.1}, "candidates": {"count": 12}}
 CONFIG = "workers = 1\n[label]\ncamera.scale = 0.1\ncandidates.count = 12\n"
@@ -136,7 +139,8 @@ def test_a_run_plans_on_its_held_out_scenes_and_its_training_scenes_are_named(ro
     before, *_, after = (step["mean"] for step in summary["policies"]["run"]["error"])
     assert after < before
     assert (
-        "run trained on 1 of these scenes" in plan(root, tmp_path / "seen", root / "run", shards=root / "data/0").output
+        "run trained in the buildings of 1 of"
+        in plan(root, tmp_path / "seen", root / "run", shards=root / "data/0").output
     )
 
 
@@ -204,7 +208,7 @@ def test_other_files_in_the_output_folder_are_kept(root, tmp_path):
     for policy in ("random", "coverage"):
         assert plan(root, tmp_path, policy, "--overwrite", shards=root / "data/0").exit_code == 0
     assert (tmp_path / "poses/mine.txt").read_text() == "mine"
-    assert [path.parts[-3] for path in tmp_path.rglob("transforms.json")] == ["coverage"]
+    assert {path.parts[-3] for path in tmp_path.rglob("transforms.json")} == {"random", "coverage"}
 
 
 def test_the_report_finds_the_mesh_of_a_stored_state(root, tmp_path):
@@ -213,3 +217,92 @@ def test_the_report_finds_the_mesh_of_a_stored_state(root, tmp_path):
     cache, notes = open_cache(store), []
     (view,) = view_snippets(cache, [next(key for key in cache if "_step" in key)], {}, notes)
     assert (notes, view.depth_of_points) == ([], False)
+
+
+def folder_contents(out):
+    return {path: path.read_bytes() for path in out.rglob("*") if path.is_file() and "parts" not in path.parts}
+
+
+def test_a_comparison_stays_until_the_new_one_stands(root, tmp_path):
+    plan(root, out := tmp_path / "out", "random,coverage")
+    before = folder_contents(out)
+    data = shutil.copytree(root / "data", tmp_path / "data")
+    (data / "0" / "scene_ply_0.ply").unlink()
+    for flags in (["--meshes", tmp_path / "typo"], ["--meshes", tmp_path], ["--mesh-scale", 0.01], ["--seed", 1]):
+        assert plan(root, out, "random", "--overwrite", *flags, shards=data).exit_code == 1
+        assert folder_contents(out) == before
+
+
+def test_a_failed_shard_keeps_the_rollouts_that_it_had(root, tmp_path):
+    data = shutil.copytree(root / "data", tmp_path / "data")
+    plan(root, tmp_path / "out", "random", shards=data)
+    before = results(tmp_path / "out")
+    (data / "0" / "scene_ply_0.ply").unlink()
+    assert plan(root, tmp_path / "out", "random", shards=data).exit_code == 1
+    assert results(tmp_path / "out") == before
+    (data / "0" / "scene_ply_0.ply").write_bytes(encode_ply(room_mesh(5)))
+    assert "or its mesh has changed" in plan(root, tmp_path / "out", "oracle", shards=data).output
+    assert "other snippets" in plan(root, tmp_path / "out", "oracle", shards=data / "1").output
+
+
+def test_an_interrupted_plan_goes_on_where_it_stopped(root, tmp_path, monkeypatch):
+    take, steps, allowed = Rollout.take, [], 3 * 2 * 2 + 1
+
+    def counting(rollout, candidate):
+        steps.append(candidate)
+        if len(steps) == allowed:
+            raise KeyboardInterrupt
+        take(rollout, candidate)
+
+    plan(root, tmp_path / "whole", "random,coverage")
+    monkeypatch.setattr(Rollout, "take", counting)
+    assert plan(root, tmp_path / "cut", "random,coverage").exit_code == 130
+    for _ in range(2):
+        assert plan(root, tmp_path / "cut", "random,coverage").exit_code == 0
+        assert len(steps) == allowed + 3 * 2 * 2
+    assert results(tmp_path / "cut") == results(tmp_path / "whole")
+    next((tmp_path / "cut" / "parts").iterdir()).write_text("{")
+    assert plan(root, tmp_path / "cut", "random,coverage").exit_code == 0 and len(steps) == allowed + 14
+
+
+def test_one_misaligned_snippet_is_left_out_alone(root, tmp_path):
+    (shard,) = write_scene(tmp_path / "data")
+    lost = make_snippet(number=2)
+    write_tar(shard, members_of(make_snippet(), make_snippet(number=1), replace(lost, points=lost.points + 0.4)))
+    result = plan(root, tmp_path / "out", "random", shards=shard)
+    assert (result.exit_code, results(tmp_path / "out")["starts"]) == (1, 2)
+    assert f"{lost.key}: the mesh does not line up" in result.output
+
+
+def test_a_retrained_runs_old_row_does_not_pass_for_the_new(root, tmp_path):
+    run, out = shutil.copytree(root / "run", tmp_path / "run"), tmp_path / "out"
+    plan(root, out, run)
+    old, earlier = results(out)["rollouts"]["run"], f"run@{results(out)['runs']['run']['digest'][:8]}"
+    old_poses = {path.parent.name: path.read_bytes() for path in out.rglob("transforms.json")}
+    invoke(root, "train-from-cache", "--cache", root / "cache", "--out", run, "--epochs", 1, "--overwrite")
+    assert f"{earlier} has earlier weights" in plan(root, out, "random").output
+    assert list(results(out)["policies"]) == [earlier, "random"] and not (out / "poses" / "run").exists()
+    plan(root, out, run)
+    assert results(out)["rollouts"][earlier] == old != results(out)["rollouts"]["run"]
+    assert {path.parent.name: path.read_bytes() for path in out.glob("poses/run@*/*/*")} == old_poses
+
+
+def test_a_head_gets_the_grid_that_it_trained_on(root, tmp_path, monkeypatch):
+    cache = write_cache(tmp_path / "cache", [0, 1], 1, evl={"grid_side": 96, "checkpoint_sha256": None}, side=96)
+    invoke(root, "train-from-cache", "--cache", cache, "--head", "vin-v1", "--epochs", 1, "--out", tmp_path / "run")
+    score, shapes = Scorer.score, set()
+    monkeypatch.setattr(Scorer, "score", lambda self, sample: shapes.add(sample["counts"].shape) or score(self, sample))
+    assert plan(root, tmp_path / "out", tmp_path / "run", shards=root / "data/0").exit_code == 0
+    assert shapes == {(96, 96, 96)}
+    refused = invoke(root, "evaluate", "--cache", root / "cache", "--run", tmp_path / "run")
+    assert "side was 96 and is now 48" in refused.output
+
+
+def test_the_interval_of_a_ratio_of_errors_is_that_of_resampled_ratios():
+    def courses(*errors):
+        ends = {"accuracy": [0, 0], "views": 1, "metres": 1}
+        return {str(n): {"scene": str(n), "completeness": [99, error], **ends} for n, error in enumerate(errors)}
+
+    summary = summarise({"oracle": courses(0.1, 1, 4), "coverage": courses(50, 1, 5)})
+    ratio = summary["policies"]["oracle"]["error_over_coverage"]
+    assert ratio["mean"] == pytest.approx(5.1 / 56) and ratio["interval"] == pytest.approx((0.1 / 50, 1))

@@ -103,7 +103,7 @@ def test_the_page_browses_a_cache_and_a_run(tmp_path, visit):
     regrets = {key: max(each["rri"]) - each["rri"][np.argmax(each["scores"])] for key, each in shown.items()}
     assert np.mean([*regrets.values()]) == pytest.approx(summary["regret"], abs=1e-6)
     assert tab.locator("#tiles b").all_inner_texts()[:2] == [f"{summary[name]:.3f}" for name in ("spearman", "regret")]
-    assert "trained on" in tab.inner_text("#notes")
+    assert "trained in the buildings" in tab.inner_text("#notes")
     assert tab.locator("#snippet option").all_text_contents() == list(shown)
     assert tab.title() == "Next-best-view report"
     assert tab.evaluate("document.getElementById('bins').layout.shapes.length") == 14

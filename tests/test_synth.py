@@ -1,5 +1,6 @@
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -197,3 +198,30 @@ def test_a_users_mesh_gives_separate_walks_once_its_unit_and_up_axis_are_right(t
     )
     assert np.abs(first - second).max() > 0.2
     assert all((eyes > ROOM[0] + 0.28).all() and (eyes < ROOM[1] - 0.28).all() for eyes in (first, second))
+
+
+def walk_through(folder, name, vertices):
+    (folder / f"{name}.ply").write_bytes(encode_ply(Mesh(vertices, room_mesh(1).faces)))
+    result = synth(folder / name, "--mesh", folder / f"{name}.ply")
+    assert result.exit_code == 0, result.output
+    (shard,) = find_shards(folder / name)
+    return shard, next(read_shard(shard)), result.output
+
+
+def test_each_building_has_its_own_ids(tmp_path):
+    room = room_mesh(1).vertices
+    first, same, other = (
+        walk_through(tmp_path, name, room * size)[1] for name, size in zip("abc", (1, 1, 1.1), strict=True)
+    )
+    assert first.key == same.key != other.key and first.scene != other.scene
+
+
+def test_a_building_at_map_coordinates_keeps_its_points_on_its_mesh(tmp_path):
+    shard, snippet, output = walk_through(tmp_path, "utm", room_mesh(1).vertices + np.array([5e5, 5.4e6, 300]))
+    mesh = load_mesh(find_mesh(snippet.scene, shard, None))
+    assert np.median(MeshIndex(mesh.vertices, mesh.faces).distance(snippet.points)) < 0.005
+    assert len(np.unique(snippet.points[:, 1])) > 1000
+    shift = np.array(re.search(r"moved by \((.*)\) m", output)[1].split(","), float)
+    np.testing.assert_allclose(
+        mesh.vertices - shift, room_mesh(1).vertices + np.array([5e5, 5.4e6, 300]), rtol=0, atol=1e-6
+    )

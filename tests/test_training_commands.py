@@ -6,16 +6,20 @@ import pytest
 from click.testing import CliRunner
 
 from cache.atek import read_shard
+from cache.meshes import encode_ply
 from cache.reader import open_cache
 from cache.transforms import write_transforms
 from models.errors import InputError
+from models.heads.registry import HEADS
 from models.heads.vin_settings import VinV2Settings
+from models.poses import SENSOR_FROM_UPRIGHT, look, rigid, transform
 from pipeline import Pinhole, Scorer, camera_from_array
 from pipeline.cli import main
 from stages.train import train
+from stages.train_loop import Trainer
 from stages.train_settings import TrainSettings
-from tests.samples import make_sample, write_cache
-from tests.shards import write_scene
+from tests.samples import POSES, make_sample, write_cache
+from tests.shards import make_snippet, members_of, room_mesh, write_scene, write_tar
 
 
 def call(*arguments, fails=False):
@@ -64,8 +68,8 @@ def test_evaluate_reports_what_its_scores_imply(cache, run):
 
 def test_evaluate_names_the_scenes_that_the_head_has_met(cache, run, tmp_path):
     result = call("evaluate", "--cache", cache, "--run", run, "--split", "all")
-    assert "trained on 0, 3, 4, 5, 6" in result.stderr
-    assert "(5 used for training, 2 used for validation)" in result.stdout
+    assert "trained in the buildings of 0, 3, 4, 5, 6" in result.stderr
+    assert "(5 in a building used for training, 2 in a building used for validation)" in result.stdout
     other = write_cache(tmp_path, [100], settings={"seed": 3})
     summary = answer("evaluate", "--cache", other, "--run", run, "--split", "all")
     assert summary["unseen"]
@@ -258,3 +262,77 @@ def test_adding_scenes_keeps_a_named_split_and_ends_resuming(tmp_path):
     assert ("training scenes added: 4" in refused, "fit-binner" in refused) == (True, False)
     assert trained() == ["1", "2", "4"]
     assert trained("--holdout") == ["0", "3", "4"]
+
+
+def test_unseen_goes_by_the_mesh_and_not_by_the_name(tmp_path):
+    def labelled(name, cells_by_scene, **options):
+        for scene, cells in cells_by_scene.items():
+            write_scene(tmp_path / name, scene, snippets=1, **options)
+            (tmp_path / name / scene / f"scene_ply_{scene}.ply").write_bytes(encode_ply(room_mesh(cells)))
+        call("label", "--shards", tmp_path / name, "--cache", tmp_path / f"{name}-cache", "--candidates", 8)
+        return tmp_path / f"{name}-cache"
+
+    def met(cache):
+        summary = answer("evaluate", "--cache", cache, "--run", tmp_path / "run", "--split", "all")
+        return summary["unseen"], summary["training_scenes"], summary["validation_scenes"]
+
+    cache = labelled("first", {"0": 1, "1": 2, "2": 1, "3": 3})
+    call("train-from-cache", "--cache", cache, "--out", tmp_path / "run", "--epochs", 1, "--classes", 3)
+    call("export", "--cache", cache, "--out", tmp_path / "export")
+    assert met(cache) == met(tmp_path / "export") == (False, ["0", "2", "3"], ["1"])
+    assert met(labelled("same ids", {"0": 5, "1": 6}, points=90)) == (True, [], [])
+    assert met(labelled("other ids", {"70": 3, "71": 2, "72": 7})) == (False, ["70"], ["71"])
+    assert met(labelled("mended mesh", {"0": 8})) == (False, ["0"], [])
+
+
+def test_a_run_stays_until_its_successor_has_finished(cache, run, tmp_path, monkeypatch):
+    def interrupted(trainer, earlier, advance):
+        if earlier:
+            raise KeyboardInterrupt
+        return run_epoch(trainer, earlier, advance)
+
+    folder, run_epoch = shutil.copytree(run, tmp_path / "run"), Trainer.run_epoch
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    flags = "train-from-cache", "--cache", cache, "--head", "vin-v1", "--epochs", 2, "--out", folder
+    call(*flags, "--overwrite", "--learning-rate", 1e30, fails=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "run_epoch", interrupted)
+        call(*flags, "--overwrite", fails=True)
+    assert all(path.read_bytes() == content for path, content in before.items())
+    assert "Resuming after epoch 1" in call(*flags, "--resume").stderr
+    assert Scorer.load(folder).record.head == Scorer.load(folder / "last.safetensors").record.head == "vin-v1"
+    assert sorted(path.name for path in folder.iterdir()) == sorted(path.name for path in run.iterdir())
+
+
+def test_one_refused_camera_costs_predict_only_its_snippet(run, tmp_path):
+    write_scene(tmp_path, "1", mesh=False)
+    tiny = make_snippet("2", side=20)
+    write_tar(tmp_path / "2" / "shards-0000.tar", members_of(tiny, make_snippet("2", 1)))
+    result = call("predict", "--run", run, "--shards", tmp_path, "--json", fails=True)
+    assert len(json.loads(result.stdout)["snippets"]) == 3
+    assert f"shards-0000.tar: snippet {tiny.key}" in result.stderr
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_scorer_refuses_what_is_not_upright(run, seed):
+    scorer, sample = Scorer.load(run), make_sample(seed, candidates=30)
+    y_up, opengl = rigid([[1, 0, 0], [0, 0, 1], [0, -1, 0]], [0, 0, 0]), np.diag([1, -1, -1, 1])
+    turned = {name: y_up @ sample[name] for name in POSES} | {"points": transform(y_up, sample["points"])}
+    with pytest.raises(InputError, match=r"tops point along y.*z up"):
+        scorer.score(sample | turned)
+    with pytest.raises(InputError, match=r"candidates are upside down.*OpenGL"):
+        scorer.score(sample, sample["world_from_camera"] @ opengl)
+    with pytest.raises(InputError, match="walk are upside down"):
+        scorer.score(sample | {name: sample[name] @ opengl for name in ("trajectory", "world_from_reference")})
+    with pytest.raises(InputError, match="on their side"):
+        scorer.score(sample, sample["world_from_camera"] @ SENSOR_FROM_UPRIGHT)
+    straight_down = look(sample["world_from_camera"][:, :3, 3], np.pi / 2, -np.pi / 2)
+    assert len(scorer.score(sample, straight_down)) == len(Scorer.load(run, check_upright=False).score(sample | turned))
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_scores_are_the_same_at_map_coordinates(cache, tmp_path, head):
+    call("train-from-cache", "--cache", cache, "--head", head, "--out", tmp_path, "--epochs", 1)
+    scorer, sample, far = Scorer.load(tmp_path), make_sample(), rigid(np.eye(3), [5e5, 5.4e6, 300])
+    moved = {name: far @ sample[name] for name in POSES} | {"points": transform(far, sample["points"])}
+    np.testing.assert_allclose(scorer.score(sample | moved), scorer.score(sample), atol=1e-5)

@@ -71,10 +71,10 @@ def test_changed_settings_are_refused_until_overwritten(project):
     output = project.label("--candidates", 4, status=1)
     assert "candidates.count was 6 and is now 4" in output and "--overwrite" in output
     assert contents(project.cache) == before
-    project.label("--candidates", 4, "--overwrite", shards=project.shards[2])
+    project.label("--candidates", 4, "--overwrite")
     cache = open_cache(project.cache)
-    assert [len(cache[key]["rri"]) for key in cache.keys_with("rri")] == [4, 4]
-    assert len(cache.keys_with("counts")) == 6 and len(list(project.cache.glob("label/*/"))) == 1
+    assert [len(cache[key]["rri"]) for key in cache.keys_with("rri")] == [4] * 6
+    assert len(cache.keys_with("counts")) == 6 and len(list(project.cache.glob("label/*/"))) == 3
 
 
 def test_settings_that_stored_nothing_are_simply_replaced(project):
@@ -96,9 +96,11 @@ def test_one_scene_never_has_labels_of_two_meshes(project):
     project.label(shards=project.shards[0])
     project.change_mesh()
     assert "is not the one that" in project.label(shards=project.shards[1], status=1)
-    kept = list(open_cache(project.cache))
-    project.label("--overwrite", shards=project.shards[1])
-    assert len(kept) == len(open_cache(project.cache)) == 2 and kept != list(open_cache(project.cache))
+    kept = contents(project.cache)
+    assert "shards-0000.tar is not named" in project.label("--overwrite", shards=project.shards[1], status=1)
+    assert contents(project.cache) == kept
+    assert "2 shards computed, 1 already done" in project.label("--overwrite")
+    assert len(open_cache(project.cache)) == 6 and not kept.items() <= contents(project.cache).items()
 
 
 def test_a_changed_shard_is_refused_and_the_stages_never_join_two_versions(project):

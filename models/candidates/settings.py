@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from models.errors import InputError
 from models.settings import Settings
 
 DirectionLaw = Literal["uniform_sphere", "power_spherical"]
@@ -65,3 +66,15 @@ class CandidateSettings(ViewLaw):
     @property
     def components(self) -> tuple[ViewLaw, ...]:
         return self.mixture or (self,)
+
+    def sharing(self, count: int) -> Self:
+        """The mixture with `count` views in all, shared in its own proportions, and at least one for each law."""
+        if count < len(self.mixture):
+            raise InputError(f"a mixture of {len(self.mixture)} laws needs at least as many candidates, not {count}")
+        total = sum(law.count for law in self.mixture)
+        dues = [law.count * count / total for law in self.mixture]
+        counts = [1] * len(dues)
+        for _ in range(count - len(dues)):
+            counts[max(range(len(dues)), key=lambda law: dues[law] - counts[law])] += 1
+        laws = (law.model_copy(update={"count": share}) for law, share in zip(self.mixture, counts, strict=True))
+        return self.model_copy(update={"mixture": tuple(laws)})

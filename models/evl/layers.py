@@ -14,6 +14,13 @@ from models.evl import pixel_maps
 Step = Callable[[Tensor], Tensor]
 
 _POSITIONS = pixel_maps.PATCH_SIDE**2
+_ONEDNN_OPERATORS = (
+    "_is_mkldnn_bf16_supported",
+    "_reorder_linear_weight",
+    "_linear_pointwise",
+    "_reorder_convolution_weight",
+    "_convolution_pointwise",
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,8 @@ def uses_onednn(weight: Tensor) -> bool:
     """torch's own float32 products go to MKL, which on AMD processors has half the speed of its oneDNN."""
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if not (weight.is_cpu and x86 and torch.backends.mkldnn.is_available()):
+        return False
+    if not all(hasattr(torch.ops.mkldnn, name) for name in _ONEDNN_OPERATORS):  # They are private, and may go.
         return False
     return weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 

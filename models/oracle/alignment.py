@@ -1,12 +1,11 @@
 """Telling whether points belong to a mesh, and if they do not, why."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
 
 from models.errors import InputError
-from models.oracle.index import MeshIndex
 
 ON_MESH = 0.05
 """Metres. Semidense points scatter by a centimetre or two."""
@@ -23,19 +22,19 @@ class MisalignedError(InputError):
 
 
 def require_alignment(
-    index: MeshIndex, points: np.ndarray, distances2: np.ndarray, up: str = "z", scale: float = 1.0
+    distance: Callable[[np.ndarray], np.ndarray], points: np.ndarray, up: str = "z", scale: float = 1.0
 ) -> None:
-    """Raise `MisalignedError` unless `points` (P, 3), at squared distances (P,) from the mesh, lie on it.
+    """Raise `MisalignedError` unless `points` (P, 3) lie on the mesh, from which `distance` measures points.
 
     `up` and `scale` say how the mesh's file was read, so that the diagnosis can name the right way.
     """
-    step = len(points) // _SAMPLE + 1
-    points, distances = points[::step], np.sqrt(distances2[::step])
+    points = points[:: len(points) // _SAMPLE + 1]
+    distances = distance(points)
     if _lie_on_mesh(points, distances):
         return
     cause = "it is probably the mesh of another scene, or in another frame"
     for guess, mesh_from_world, factor in _other_readings(up, scale):
-        if _lie_on_mesh(points, index.distance(np.clip(points @ mesh_from_world.T / factor, -1e9, 1e9)) * factor):
+        if _lie_on_mesh(points, distance(np.clip(points @ mesh_from_world.T / factor, -1e9, 1e9)) * factor):
             cause = f"it would if read as {guess}"
             break
     raise MisalignedError(

@@ -3,7 +3,6 @@
 import numpy as np
 
 from models.oracle.elements import Elements
-from models.oracle.geometry import UNSEEN
 from models.oracle.index import MeshIndex
 from models.oracle.sweep import summarise, sweep
 from models.oracle.tiles import Tiles
@@ -25,8 +24,13 @@ class CpuEngine:
 
     def empty_state(self) -> State:
         distances2, reaches2 = aligned(self.elements.weights.shape), aligned(self.elements.tree.children.shape)
-        distances2[:] = UNSEEN
+        distances2[:] = self.elements.unseen2
         summarise(self.elements.tree.children, self.elements.weights, distances2, reaches2)
+        return distances2, reaches2
+
+    def copy_state(self, state: State) -> State:
+        distances2, reaches2 = (aligned(array.shape) for array in state)
+        distances2[:], reaches2[:] = state
         return distances2, reaches2
 
     def absorb(self, state: State, points: np.ndarray, measure: bool) -> tuple[float, np.ndarray]:
@@ -42,23 +46,26 @@ class CpuEngine:
         thread_map(work, [None, *spans(len(points) if measure else 0, _POINTS_A_TASK)], self.index.threads)
         return summarise(self.elements.tree.children, self.elements.weights, *state), distances2
 
-    def gains(self, state: State, poses: np.ndarray, tiles: Tiles) -> tuple[np.ndarray, np.ndarray]:
-        """(N,) how far each view would lower completeness, and (N,) how many of its pixels hit."""
-        gains, counts = np.zeros(len(poses)), np.zeros(len(poses), np.int64)
-        room = (len(tiles.rays) + 1) * LANES
+    def gains(self, state: State, poses: np.ndarray, tiles: Tiles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each view (N,): how far it would lower completeness, its pixels that hit, and its points that count."""
+        gains, (hits, counts) = np.zeros(len(poses)), np.zeros((2, len(poses)), np.int64)
+        room, crop = (len(tiles.rays) + 1) * LANES, self.elements.crop
 
         def work(views: slice) -> None:
             starts = np.arange(views.stop - views.start) * room
             points = np.empty((len(starts) * room, 3), np.float32)
-            seen = [
-                self.index.see(pose, tiles, points[start:]) for pose, start in zip(poses[views], starts, strict=True)
-            ]
-            gains[views], counts[views] = self._sweep(state, points, starts, seen, keep=False), seen
+            for view, start in enumerate(starts, views.start):
+                hits[view] = counts[view] = self.index.see(poses[view], tiles, points[start:])
+                if crop:
+                    seen = points[start : start + hits[view]]
+                    inside = seen.compress(crop.holds(seen), axis=0)
+                    seen[: len(inside)], counts[view] = inside, len(inside)
+            gains[views] = self._sweep(state, points, starts, counts[views].tolist(), keep=False)
 
         threads = self.index.threads or usable_cores()
         rounds = -(-len(poses) // (threads * max(1, _PIXELS_A_SWEEP // room)))
         thread_map(work, spans(len(poses), max(1, -(-len(poses) // max(1, rounds * threads)))), threads)
-        return gains, counts
+        return gains, hits, counts
 
     def _sweep(self, state: State, points: np.ndarray, starts: np.ndarray, sizes: list[int], keep: bool) -> np.ndarray:
         tree, levels = self.elements.tree, self.elements.tree.depth + 1

@@ -58,11 +58,15 @@ class CudaEngine:
         with _taking_turns():
             return [cuda.to_device(array) for array in self._host.empty_state()]
 
+    def copy_state(self, state: list[Any]) -> list[Any]:
+        with _taking_turns():
+            return [cuda.to_device(array.copy_to_host()) for array in state]
+
     def absorb(self, state: list[Any], points: np.ndarray, measure: bool) -> tuple[float, np.ndarray]:
         elements, distances2 = self._host.elements, np.zeros(len(points), np.float32)
         with _taking_turns():
-            on_device = cuda.to_device(points)
-            if measure:
+            on_device = cuda.to_device(points if len(points) else np.full((1, 3), kernels.NOWHERE))
+            if measure and len(points):
                 found = self._room("distances", len(points), np.float32)
                 kernels.nearest_faces[-(-len(points) // BLOCK), BLOCK](*self._mesh_tree, self._frames, on_device, found)
                 distances2 = found.copy_to_host()
@@ -72,19 +76,26 @@ class CudaEngine:
             state[1].copy_to_device(reaches2)
         return completeness, distances2
 
-    def gains(self, state: list[Any], poses: np.ndarray, tiles: Tiles) -> tuple[np.ndarray, np.ndarray]:
-        gains, counts, pixels = np.zeros(len(poses)), np.zeros(len(poses), np.int64), len(tiles.rays) * LANES
+    def gains(self, state: list[Any], poses: np.ndarray, tiles: Tiles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        gains, counts, pixels = np.zeros(len(poses)), np.zeros((2, len(poses)), np.int64), len(tiles.rays) * LANES
         together = max(1, min(_PIXELS_A_SWEEP // pixels, _LISTS_A_SWEEP // self._lists, _VIEWS_A_SWEEP))
         with _taking_turns():
-            rays = cuda.to_device(tiles.rays)
+            rays, crop = cuda.to_device(tiles.rays), cuda.to_device(self._crop_rows())
             for views in spans(len(poses), together):
                 clouds = views.stop - views.start
                 points = self._room("points", 3 * clouds * pixels, np.float32).reshape(clouds * pixels, 3)
-                hits = cuda.to_device(np.zeros(clouds, np.int32))
+                hits = cuda.to_device(np.zeros((2, clouds), np.int32))
                 see = kernels.see[(-(-pixels // BLOCK), clouds), (BLOCK, 1)]
-                see(*self._mesh_tree, self._corners, cuda.to_device(poses[views]), rays, tiles.near, points, hits)
-                gains[views], counts[views] = self._sweep(state, points, clouds, keep=False), hits.copy_to_host()
-        return gains, counts
+                see(*self._mesh_tree, self._corners, cuda.to_device(poses[views]), rays, tiles.near, crop, points, hits)
+                gains[views], counts[:, views] = self._sweep(state, points, clouds, keep=False), hits.copy_to_host()
+        return gains, counts[0], counts[1]
+
+    def _crop_rows(self) -> np.ndarray:
+        """For each axis of the box, if there is one: its row of the map into the box, and the half side."""
+        crop = self._host.elements.crop
+        if crop is None:
+            return np.array([[0, 0, 0, 0, 1]], np.float32)
+        return np.column_stack([crop.box_from_local[:3], crop.point_half]).astype(np.float32)
 
     def _sweep(self, state: list[Any], points: Any, clouds: int, keep: bool) -> np.ndarray:
         lists = self._room("lists", self._lists * clouds * 2, np.int64).reshape(self._lists, clouds, 2)

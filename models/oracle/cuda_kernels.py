@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from models.jit import versioned
+from models.jit import can_cache, versioned
 from models.oracle.geometry import HALF, INFINITY, ZERO, compile_with
 from models.oracle.tree import MAX_DEPTH
 from models.oracle.triangles import FRAME_ROWS
@@ -20,7 +20,7 @@ geometry = compile_with(_device)
 
 
 def _kernel(function: Any) -> Any:
-    return cuda.jit(cache=True)(versioned(function))
+    return cuda.jit(cache=can_cache(function))(versioned(function))
 
 
 @_device
@@ -97,8 +97,11 @@ def nearest_faces(boxes: Any, children: Any, frames: Any, points: Any, distances
 
 
 @_kernel
-def see(boxes: Any, children: Any, corners: Any, poses: Any, rays: Any, near: float, points: Any, counts: Any) -> None:
-    """A thread for each pixel (x) of each view (y): its point, and each view's number of hits."""
+def see(
+    boxes: Any, children: Any, corners: Any, poses: Any, rays: Any, near: float, crop: Any, points: Any, counts: Any
+) -> None:
+    """A thread for each pixel (x) of each view (y): its point if that is in the crop. `counts` (2, views) gets each
+    view's hits, and those of them in the crop."""
     pixel, view = cuda.grid(2)
     tile, lane = pixel // LANES, pixel % LANES
     if tile < len(rays):
@@ -107,8 +110,14 @@ def see(boxes: Any, children: Any, corners: Any, poses: Any, rays: Any, near: fl
         depth = _nearest(boxes, children, corners, True, origin, direction, near, far)
         point = NOWHERE, NOWHERE, NOWHERE
         if depth < far:
-            point = geometry.plus(origin, geometry.times(direction, depth))
-            cuda.atomic.add(counts, view, 1)
+            seen, inside = geometry.plus(origin, geometry.times(direction, depth)), True
+            for axis in range(len(crop)):
+                if abs(geometry.dot(_point(crop, axis), seen) + crop[axis, 3]) > crop[axis, 4]:
+                    inside = False
+            cuda.atomic.add(counts[0], view, 1)
+            if inside:
+                point = seen
+                cuda.atomic.add(counts[1], view, 1)
         row = view * len(rays) * LANES + pixel
         points[row, 0], points[row, 1], points[row, 2] = point
 

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from models.errors import InputError
+from models.oracle.parts import connected_parts
 from models.poses import rigid
 from models.simulator import materials
 from models.simulator.materials import Material
@@ -86,6 +85,4 @@ def _connected_parts(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """(F,) part numbers from 0 without gaps. Vertices at one place count as one, since STL shares none."""
     rows = np.ascontiguousarray(vertices + 0.0)
     corners = np.unique(rows.view(f"V{3 * rows.itemsize}").ravel(), return_inverse=True)[1][faces]
-    edges = (np.repeat(corners[:, 0], 2), corners[:, 1:].ravel())
-    graph = coo_array((np.ones(2 * len(faces), bool), edges), shape=(len(vertices),) * 2)
-    return np.unique(connected_components(graph, directed=False)[1][corners[:, 0]], return_inverse=True)[1]
+    return connected_parts(corners)

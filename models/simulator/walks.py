@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from models.errors import InputError
 from models.oracle.index import MeshIndex
-from models.poses import look
+from models.poses import UP, direction, look
 from models.simulator.scenes import MESH_HINT
 
 FRAME_SECONDS = 0.1
@@ -20,6 +20,7 @@ _CELL = 0.1
 _MAX_SIDE = 50.0
 _STEP = 0.05
 _TOP_SPEED = 1.2
+_SIGHT_LINES, _ROOF_SHELTER, _INDOORS = 16, 0.3, 0.8
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,11 @@ class Ground:
     floor: float
 
 
-def survey(index: MeshIndex, floor: float) -> Ground:
-    """The largest connected stretch of floor that lies among walls or furniture."""
+def survey(index: MeshIndex, floor: float, only_indoors: bool = False) -> Ground:
+    """The largest connected stretch of floor that lies among walls or furniture.
+
+    `only_indoors` is for a mesh that may have ground outside its walls.
+    """
     low, high = np.clip(index.bounds, index.origin - _MAX_SIDE / 2, index.origin + _MAX_SIDE / 2)[:, :2]
     grid = np.stack(
         np.meshgrid(
@@ -52,6 +56,8 @@ def survey(index: MeshIndex, floor: float) -> Ground:
         if free.any():
             free[free] = clearance(free, height) > BODY_RADIUS
     obstacles = has_floor & ~free
+    if only_indoors and free.any():
+        free[free] = _indoors(index, np.insert(grid[free], 2, floor + _BODY_HEIGHTS[0], axis=1))
     sheltered = free & (distance_transform_edt(~obstacles) * _CELL < 2.5) & obstacles.any()
     regions = label(free)[0]
     sizes = np.bincount(regions[sheltered], minlength=1)
@@ -71,6 +77,18 @@ def survey(index: MeshIndex, floor: float) -> Ground:
     steps = coo_array(((effort[start] + effort[end]) * np.hypot(*moves[move].T), (start, end)), shape=(len(room),) * 2)
     goals = np.flatnonzero(sheltered[free] & (room >= min(0.3, np.median(room[sheltered[free]]))))
     return Ground(grid[free], steps.tocsr(), goals, floor)
+
+
+def _indoors(index: MeshIndex, eyes: np.ndarray) -> np.ndarray:
+    """Which places (P, 3) have walls nearly all round, or a roof and walls on most sides.
+
+    Outside a building, even in its corners, a quarter of the horizon is open. A mesh that is open on more sides than
+    that, such as a stage set, has its most sheltered places taken.
+    """
+    around = direction(np.linspace(0, 2 * np.pi, _SIGHT_LINES, endpoint=False) + 0.1, 0.0)
+    is_hit = [np.isfinite(index.cast(eyes, np.broadcast_to(ray, eyes.shape))[0]) for ray in (UP, *around)]
+    shelter = np.mean(is_hit[1:], axis=0) + _ROOF_SHELTER * is_hit[0]
+    return shelter >= min(_INDOORS, np.quantile(shelter, 0.95) - 2 / _SIGHT_LINES)
 
 
 def random_walk(rng: Generator, ground: Ground, index: MeshIndex, frames: int) -> np.ndarray:

@@ -39,7 +39,9 @@ def format_summary(summary: dict[str, Any]) -> str:
     for name, metrics in {summary["head"]: summary, **summary["baselines"]}.items():
         rows.append([name.replace("_", " "), *(_cell(metrics, column) for column in COLUMNS)])
     met = {kind: len(summary[f"{kind}_scenes"]) for kind in ("training", "validation")}
-    familiarity = ", ".join(f"{count} used for {kind}" for kind, count in met.items() if count) or "unseen"
+    familiarity = (
+        ", ".join(f"{count} in a building used for {kind}" for kind, count in met.items() if count) or "unseen"
+    )
     size = f"{counted(summary['snippets'], 'snippet')} of {counted(summary['scenes'], 'scene')}"
     return "\n".join(
         [

@@ -6,7 +6,15 @@ import click
 from cache.atek import find_shards
 from pipeline.caching import fill_cache, overwrite_option
 from pipeline.config import Config, config_option
-from pipeline.options import cache_option, compute_options, device_option, example, meshes_option, shards_option
+from pipeline.options import (
+    cache_option,
+    compute_options,
+    device_option,
+    example,
+    keep_stray_option,
+    meshes_option,
+    shards_option,
+)
 from pipeline.running import Compute
 from stages.label_settings import LabelSettings
 from stages.units_stages import label_stage
@@ -33,9 +41,9 @@ WORKER_GB = 4.0
     help="Weigh the mesh by area, or each face alike.  [default: surface]",
 )
 @click.option(
-    "--target-box", type=float, nargs=6, metavar="X Y Z X Y Z", help="Take completeness only between these corners."
+    "--target-box", type=float, nargs=6, metavar="X Y Z X Y Z", help="Take the error only between these corners."
 )
-@click.option("--target-object", metavar="ID|CATEGORY|any", help="Take completeness only in this object's box.")
+@click.option("--target-object", metavar="ID|CATEGORY|any", help="Take the error only in this object's box.")
 @click.option("--history/--no-history", default=None, help="Count the scene's earlier snippets as already seen.")
 @click.option("--store-depth/--no-store-depth", default=None, help="Also store each candidate's depth map.")
 @click.option("--mesh-up", type=click.Choice(["z", "y"]), help="The meshes' up axis.  [default: z]")
@@ -43,6 +51,7 @@ WORKER_GB = 4.0
 @click.option(
     "--check-alignment/--no-check-alignment", default=None, help="Refuse a mesh that misses the points.  [default: on]"
 )
+@keep_stray_option
 @device_option
 @overwrite_option
 @compute_options
@@ -62,6 +71,8 @@ def command(
     Shards that are done are skipped. How candidates are drawn and pruned is set in the configuration file.
     """
     settings = config.settings(LabelSettings, "label", **_nested(**flags))
+    if flags["candidates"] and settings.candidates.mixture:
+        settings = settings.model_copy(update={"candidates": settings.candidates.sharing(flags["candidates"])})
     if device == "cuda" and not compute.scheduler:
         from models.oracle.devices import engine_class
 

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cache import files
+from cache.errors import DataError
 from models.splits import SplitSettings
 from pipeline.commands.label import WORKER_GB
 from pipeline.config import Config, config_option
 from pipeline.options import (
+    abridged,
     as_url,
     compute_options,
     device_option,
@@ -19,6 +21,7 @@ from pipeline.options import (
     example,
     fail_for,
     json_option,
+    keep_stray_option,
     meshes_option,
     shards_option,
 )
@@ -68,9 +71,10 @@ COLUMNS = {
 @click.option("--seed", type=int, help="Of the candidate views and of random choice.  [default: 0]")
 @click.option("--mesh-up", type=click.Choice(["z", "y"]), help="The meshes' up axis.  [default: z]")
 @click.option("--mesh-scale", type=float, metavar="METRES", help="Metres in one unit of the meshes.  [default: 1]")
+@keep_stray_option
 @click.option("--store-states", metavar="CACHE", callback=as_url, help="Add each state reached, labelled, to a cache.")
 @click.option("--checkpoint", metavar="FILE", callback=as_url, help="EVL's weights, for heads that read its volumes.")
-@click.option("--overwrite", is_flag=True, help="Replace another comparison in --out.")
+@click.option("--overwrite", is_flag=True, help="Replace another comparison in --out, once the new one stands.")
 @device_option
 @json_option
 @compute_options
@@ -91,7 +95,7 @@ def command(compute: Compute, config: Config, **options: Any) -> None:
         options["out"],
         [name for text in options["policies"] for name in ([text] if files.exists(text) else text.split(",")) if name],
         config.settings(PlanSettings, "plan", **given("steps", "split", "every")),
-        config.settings(LabelSettings, "label", **given("seed", "mesh_up", "mesh_scale")),
+        config.settings(LabelSettings, "label", **given("seed", "mesh_up", "mesh_scale", "keep_stray")),
         split=config.settings(SplitSettings, "split"),
         store=options["store_states"],
         evl=config.settings(EvlSettings, "evl", checkpoint=checkpoint) if checkpoint else None,
@@ -112,24 +116,32 @@ def compare_policies(
     """Run the job and write its results. Returns their summary, and what could not be done."""
     from cache.writer import note_done
     from stages.plan import plan_shard
-    from stages.plan_results import Comparison
+    from stages.plan_comparison import Comparison
 
-    comparison, problems = Comparison(job, shards, overwrite), []
+    comparison, failures, rejections, notes = Comparison(job, shards, overwrite), [], set(), set()
     small = sys.maxsize if job.device == "cuda" or job.evl else 4 * job.plan.every
     work = partial(plan_shard, job)
     for outcome in run_units(
         work, shards, compute, description="plan", group=files.parent, small=small, worker_gb=WORKER_GB
     ):
-        if outcome.value:
-            comparison.add(outcome.value.rollouts)
-            problems += [f"{outcome.unit}: snippet {key}: {reason}" for key, reason in outcome.value.rejected.items()]
-        else:
-            problems.append(str(outcome.error))
+        if outcome.value is None:
+            failures.append(str(outcome.error))
+            continue
+        comparison.add(outcome.value)
+        for part in outcome.value.values():
+            rejections |= {f"{outcome.unit}: snippet {key}: {reason}" for key, reason in part.rejected.items()}
+            notes |= set(part.left_out.values())
+    for note in abridged(sorted(notes)):
+        click.echo(note, err=True)
     if job.store:
         note_done(job.store, "rollout")
-    if not comparison.rollouts[job.policies[0].name]:
-        fail_for(sorted(problems) or [f"no scene of these shards is in the {job.plan.split} split"])
-    return comparison.write(), sorted(problems)
+    problems = sorted([*failures, *rejections])
+    if not comparison.has_rollouts:
+        fail_for(problems or [f"no scene of these shards is in the {job.plan.split} split"])
+    try:
+        return comparison.write(complete=not failures), problems
+    except DataError as error:
+        raise DataError("\n".join(abridged([str(error), *problems]))) from error
 
 
 def format_summary(summary: dict[str, Any]) -> str:
@@ -145,16 +157,17 @@ def format_summary(summary: dict[str, Any]) -> str:
     columns = [name for name in COLUMNS if name in first]
     rows = [["", *(COLUMNS[name] for name in columns)]]
     rows += [[name, *(cell(policy[column]) for column in columns)] for name, policy in summary["policies"].items()]
-    return "\n".join(
-        [
-            f"After {counted(len(first['error']) - 1, 'view')}, from {counted(summary['starts'], 'snippet')} of "
-            f"{counted(summary['scenes'], 'scene')} with a mean error of {first['error'][0]['mean']:.3f} m²",
-            aligned(rows),
-            "In brackets: 95% intervals over scenes." if summary["scenes"] > 1 else "One scene gives no intervals.",
-            *(
-                f"{name} trained on {len(run['training_scenes'])} of these scenes; --split test leaves them out."
-                for name, run in summary["runs"].items()
-                if run["training_scenes"]
-            ),
-        ]
-    )
+    lines = [
+        f"After {counted(len(first['error']) - 1, 'view')}, from {counted(summary['starts'], 'snippet')} of "
+        f"{counted(summary['scenes'], 'scene')} with a mean error of {first['error'][0]['mean']:.3f} m²",
+        aligned(rows),
+        "In brackets: 95% intervals over scenes." if summary["scenes"] > 1 else "One scene gives no intervals.",
+    ]
+    if summary["unshared_starts"]:
+        lines.append(f"Left out: {counted(summary['unshared_starts'], 'start')} that not every policy has.")
+    for name, run in summary["runs"].items():
+        if name.endswith(f"@{run['digest'][:8]}"):
+            lines.append(f"{name} has earlier weights of {run['run']}.")
+        if run["training_scenes"]:
+            lines.append(f"{name} trained in the buildings of {len(run['training_scenes'])} of these scenes.")
+    return "\n".join(lines)

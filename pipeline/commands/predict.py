@@ -40,18 +40,21 @@ def command(
     Drawn candidates keep clear of the snippet's points, but may lie behind a wall that has none.
     """
     from cache.atek import find_shards
-    from cache.transforms import read_transforms
     from stages.observer import Observer
-    from stages.predict import rank_shard
+    from stages.predict import rank_shard, read_candidates
     from stages.scorer import Scorer
+    from stages.units_history import find_earlier
 
-    urls, views = find_shards(shards), read_transforms(cameras) if cameras else None
+    urls, views = find_shards(shards), read_candidates(cameras) if cameras else None
     scorer = Scorer.load(run, device)
     observer = Observer(scorer.record, checkpoint, device)
-    results, problems = [], []
-    for url in track(urls, "predict"):
+    if checkpoint and not observer.network:
+        click.echo(f"This head reads nothing of EVL's network, so {checkpoint} is not used.", err=True)
+    earlier, without_history = find_earlier(urls, {}) if observer.labels.history else ({}, {})
+    results, problems = [], list(without_history.values())
+    for url in track([url for url in urls if url not in without_history], "predict"):
         try:
-            for outcome in rank_shard(url, scorer, observer, views, keys):
+            for outcome in rank_shard(url, scorer, observer, views, keys, earlier.get(url, ())):
                 if isinstance(outcome, DataError):
                     problems.append(str(outcome))
                 else:

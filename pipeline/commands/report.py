@@ -3,7 +3,7 @@
 import click
 
 from pipeline.config import Config, config_option
-from pipeline.options import as_url, cache_option, example
+from pipeline.options import as_folder, as_url, cache_option, example
 from pipeline.training_options import TERMINAL
 
 
@@ -14,20 +14,18 @@ from pipeline.training_options import TERMINAL
 @click.option(
     "--split",
     type=click.Choice(["train", "val", "test", "all"]),
-    default="test",
-    show_default=True,
-    help="The scenes on which the run is judged and shown.",
+    help="The scenes that are shown, and that the run is judged on.  [default: test with a run, else all]",
 )
 @click.option("--snippets", type=click.IntRange(1, 200), default=18, show_default=True, help="How many to show.")
 @click.option("--key", "keys", multiple=True, metavar="KEY", help="Show this snippet too. May be repeated.")
-@click.option("--meshes", metavar="DIR", callback=as_url, help="Where the meshes are, if they have moved.")
+@click.option("--meshes", metavar="DIR", callback=as_folder, help="Where the meshes are, if they have moved.")
 @click.option("--picture", metavar="FILE.png", callback=as_url, help="Also draw one snippet: the first --key, if any.")
 @config_option("report")
 def command(
     cache: str,
     run: str | None,
     out: str,
-    split: str,
+    split: str | None,
     snippets: int,
     keys: tuple[str, ...],
     meshes: str | None,

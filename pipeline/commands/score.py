@@ -1,9 +1,12 @@
 """`pipeline score`."""
 
+from functools import partial
+
 import click
 
 from pipeline.config import config_option, validated
-from pipeline.options import device_option, echo_json, example, json_option
+from pipeline.options import device_option, echo_json, example, json_option, keep_stray_option
+from stages.feedback import Feedback
 from stages.label_settings import LabelSettings
 
 
@@ -12,10 +15,13 @@ from stages.label_settings import LabelSettings
 @click.option("--points", required=True, metavar="FILE", help="The reconstruction so far, in metres.")
 @click.option("--cameras", required=True, metavar="FILE", help="The views, as nerfstudio's transforms.json.")
 @click.option("--completeness", type=click.Choice(["surface", "faces"]), default="surface", show_default=True)
-@click.option("--box", type=float, nargs=6, metavar="X Y Z X Y Z", help="Take completeness between these two corners.")
+@click.option(
+    "--box", type=float, nargs=6, metavar="X Y Z X Y Z", help="Take the error only between these two corners."
+)
 @click.option("--mesh-up", type=click.Choice(["z", "y"]), default="z", help="y turns a y-up mesh into a z-up world.")
 @click.option("--mesh-scale", type=float, default=1.0, metavar="METRES", help="Metres in one of the mesh's units.")
 @click.option("--check-alignment/--no-check-alignment", default=True, help="Refuse points that are off the mesh.")
+@keep_stray_option
 @device_option
 @json_option
 @config_option("score")
@@ -34,8 +40,9 @@ def command(
 
     from stages.score import score_files
 
+    values["keep_stray"] = bool(values["keep_stray"])
     settings = validated(LabelSettings, values | {"target": {"box": box and (box[:3], box[3:])}}, "score")
-    scores = score_files(mesh, points, cameras, settings, device)
+    scores = score_files(mesh, points, cameras, settings, device, Feedback(partial(click.echo, err=True)))
     if as_json:
         echo_json({name: np.asarray(value).tolist() for name, value in vars(scores).items()})
         return
@@ -44,4 +51,4 @@ def command(
     rows = zip(scores.rri, scores.accuracy_after, scores.completeness_after, scores.valid_pixels, strict=True)
     for view, (rri, accuracy, completeness, pixels) in enumerate(rows):
         click.echo(f"{view:6} {rri:9.5f} {accuracy:13.6g} {completeness:16.6g} {pixels:8}")
-    click.echo(f"The best view is {scores.rri.argmax()}.")
+    click.echo(f"The best view is {scores.rri.argmax()}." if scores.rri.max() > 0 else "No view lowers the error.")

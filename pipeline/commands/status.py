@@ -27,6 +27,8 @@ def command(cache: str, as_json: bool, config: Config) -> None:
     )
     for name, stage in found["stages"].items():
         click.echo(f"\n{name}: " + "\n  ".join(_lines(stage)))
+    for mismatch in abridged(found["mismatches"]):
+        click.echo(f"mismatch: {mismatch}")
 
 
 def _lines(stage: dict[str, Any]) -> Iterator[str]:
@@ -39,6 +41,9 @@ def _lines(stage: dict[str, Any]) -> Iterator[str]:
         yield "arrays: " + ", ".join(
             name if have == count else f"{name} (only {have} snippets)" for name, have in stage["arrays"].items()
         )
+    if stage["unused_units"]:
+        yield f"unused: {stage['unused_units']} units that are stale, or wait for an --overwrite to finish"
+    yield from abridged([f"left out of {mesh}: {what}" for mesh, what in stage["left_out"].items()])
     yield from abridged([f"failed: {reason}" for reason in stage["failed"].values()])
     yield from abridged([f"missing: {url}: not finished; run the stage again" for url in stage["missing"]])
     yield from abridged([f"rejected: {key}: {reason}" for key, reason in stage["rejected"].items()])

@@ -7,7 +7,7 @@ import click
 
 from cache import files
 from pipeline.config import Config, config_option
-from pipeline.options import as_url, compute_options, example, fail_for
+from pipeline.options import as_url, compute_options, example, fail_for, keep_stray_option
 from pipeline.running import Compute, run_units
 from stages.synth_settings import SynthSettings
 
@@ -27,6 +27,7 @@ from stages.synth_settings import SynthSettings
 @click.option("--mesh", metavar="FILE", help="Walk through this PLY, OBJ, STL or GLB instead of random flats.")
 @click.option("--mesh-up", type=click.Choice(["y", "z"]), help="The mesh's up axis.  [default: z]")
 @click.option("--mesh-scale", type=float, metavar="METRES", help="The mesh's unit.  [default: 1]")
+@keep_stray_option
 @compute_options
 @config_option("synth", SynthSettings)
 def command(out: str, compute: Compute, config: Config, **flags: Any) -> None:
@@ -39,14 +40,14 @@ def command(out: str, compute: Compute, config: Config, **flags: Any) -> None:
 
 def synthesise(out: str, settings: SynthSettings, compute: Compute) -> list[str]:
     """Fill `out`, say what was done, and return the problems."""
-    from stages.synth_folder import RECORD, missing_scenes, scene_id
+    from stages.synth_folder import missing_scenes, scene_id
 
     if settings.mesh:
         settings = settings.model_copy(update={"mesh": files.absolute(settings.mesh)})
-        if not files.exists(files.join(out, RECORD)):  # A mesh that cannot be walked must not claim the folder.
-            from stages.synth import users_scene
+        from stages.synth import check_mesh
 
-            users_scene(settings)
+        for note in check_mesh(settings):  # First, since a mesh that cannot be walked must not claim the folder.
+            click.echo(note, err=True)
     missing, problems = missing_scenes(out, settings), []
     if missing:
         from stages.synth import synth_scene

@@ -16,11 +16,13 @@ def command(cache: str, repair: bool, config: Config) -> None:
     The exit status is 1 if damage remains.
     """
     findings = verify(cache, track, repair=repair)
-    for problem in findings.damage:
+    for problem in findings.damage + findings.mismatches:
         click.echo(problem)
+    if findings.damage and not repair:
+        raise click.ClickException(f"{cache} is damaged; run this again with --repair, then the stages")
+    if findings.damage:
+        click.echo(f"{cache}: cleared the damage above; run the stages again to redo what is missing")
+    if findings.mismatches:
+        raise click.ClickException(f"{cache} holds labels and volumes of different snippets")
     if not findings.damage:
         click.echo(f"{cache}: all {findings.units} units are intact")
-    elif repair:
-        click.echo(f"{cache}: cleared the damage above; run the stages again to redo what is missing")
-    else:
-        raise click.ClickException(f"{cache} is damaged; run this again with --repair, then the stages")

@@ -15,7 +15,7 @@ from plotly.offline import get_plotlyjs
 
 from cache import files
 from cache.errors import DataError
-from cache.reader import open_cache
+from cache.reader import Cache, open_cache
 from models.evl.grid import EXTENT
 from models.poses import heading
 from pipeline.report import MARK, overview, refuse_others
@@ -23,7 +23,7 @@ from pipeline.report.geometry import frusta
 from pipeline.report.snippets import SnippetView, spread, view_snippets
 from pipeline.report.style import COLOURS, SCALES
 from stages.feedback import SILENT, Feedback
-from stages.fit_binner import labelled_scenes
+from stages.fit_binner import labelled_scenes, stored_split
 
 FRUSTUM_SIZE = 0.25
 
@@ -33,13 +33,13 @@ def write_report(
     out: str,
     run: str | None = None,
     *,
-    split: str = "test",
+    split: str | None = None,
     snippets: int = 18,
     keys: Sequence[str] = (),
     meshes: str | None = None,
     feedback: Feedback = SILENT,
 ) -> None:
-    """Show `keys` and about `snippets` more: with a run, of its `split`, a third of them being the worst misses."""
+    """Show `keys` and about `snippets` more of the `split`; with a run, a third of them are the worst misses."""
     refuse_others(out)
     cache, notes = open_cache(cache_dir), list[str]()
     scenes = labelled_scenes(cache)
@@ -54,7 +54,7 @@ def write_report(
         from stages.checkpoints import LAST, read_checkpoint
         from stages.evaluate import evaluate
 
-        evaluation = evaluate(cache.url, run, split, feedback=replace(feedback, say=notes.append))
+        evaluation = evaluate(cache.url, run, split or "test", feedback=replace(feedback, say=notes.append))
         last = files.join(run, LAST)
         record = read_checkpoint(last if files.is_folder(run) and files.exists(last) else run).record
         binner, scores = record.binner, evaluation.scores
@@ -64,7 +64,7 @@ def write_report(
     data["bins"] = overview.bins(cache, labelled, binner)
 
     missed = [miss["key"] for miss in misses]
-    others = [key for key in scores or labelled if key not in missed]
+    others = [key for key in scores or _of_split(cache, scenes, split or "all") if key not in missed]
     shown = list(dict.fromkeys([*keys, *(others[n] for n in spread(len(others), snippets - len(missed))), *missed]))
     packed = {}
     with feedback.progress("report", len(shown)) as advance:
@@ -74,6 +74,14 @@ def write_report(
     for note in notes:
         feedback.say(note)
     files.write_bytes(out, _html(data | {"snippets": [packed[key] for key in shown], "notes": notes}).encode())
+
+
+def _of_split(cache: Cache, scenes: dict[str, list[str]], split: str) -> list[str]:
+    rule = stored_split(cache.url)
+    keys = [key for scene, members in scenes.items() if split in ("all", rule.of(scene)) for key in members]
+    if not keys:
+        raise DataError(f"{cache.url} has no {split} scene; choose another --split")
+    return keys
 
 
 def pack(values: np.ndarray, dtype: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from models.cameras import Camera, camera_from_array
 from models.errors import InputError
 from models.oracle.alignment import require_alignment
 from models.oracle.index import MeshIndex
+from models.oracle.stray import separate_stray
 from models.poses import rigid
 from pipeline.report.geometry import Cutaway, cutaway, point_depths, simplified
 
@@ -89,7 +90,9 @@ def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshInde
     try:
         index = MeshIndex(mesh.vertices, mesh.faces)
         if settings.get("check_alignment", True):
-            require_alignment(index, points, index.distance(points) ** 2)
+            require_alignment(index.distance, points)
+        if not settings.get("keep_stray") and (building := separate_stray(mesh.vertices, mesh.faces)):
+            mesh, index = Mesh(building.vertices, building.faces), MeshIndex(building.vertices, building.faces)
     except InputError as error:
         raise DataError(f"{url}: {error}") from error
     return mesh, index

@@ -1,0 +1,82 @@
+"""Taking scenes, stages and stale rollout states out of a cache."""
+
+from collections.abc import Collection
+
+from cache import files, store, writer
+from cache.catalog import Catalog, Unit, read_record
+from cache.errors import DataError
+from cache.join import stale_states
+from cache.reader import StoredSample
+from cache.records import UnitResult
+from cache.store import STAGES, DamageError
+
+
+def drop(cache: str, scenes: Collection[str] = (), stage: str | None = None) -> dict[str, int]:
+    """Delete the scenes (or all) from the stage (or from each), and return how many samples each stage lost.
+
+    States go with the labels that they were made beside.
+    """
+    store.check_format(cache)
+    names = {None: STAGES, "label": ("label", "rollout")}.get(stage, (str(stage),))
+    catalogs = [Catalog.read(cache, name) for name in reversed(names)]
+    for catalog in catalogs:
+        if catalog.damage:
+            raise DamageError(catalog.problems()[0])
+    held = {scene for catalog in catalogs for unit in catalog.found for scene in unit.all_scenes}
+    if unknown := sorted(set(scenes) - held):
+        example = f"; its scenes have names like {min(held)!r}" if held else ""
+        raise DataError(f"{cache} has no scene {unknown[0]!r}{f' in {stage}' if stage else ''}{example}")
+    return {catalog.stage: drop_scenes(catalog, set(scenes) or held) for catalog in catalogs}
+
+
+def drop_scenes(catalog: Catalog, scenes: set[str]) -> int:
+    """Returns the number of samples that readers lose."""
+    count = sum(scene in scenes for unit in catalog.units.values() for scene in unit.scenes)
+    affected = [unit for unit in catalog.found if unit.all_scenes & scenes]
+    shared = [unit for unit in affected if catalog.counts(unit) and set(unit.scenes) - scenes]
+    for unit in shared:
+        _write_without(catalog, unit, scenes)
+    writer.withdraw(catalog, affected)
+    if affected:
+        _tidy(catalog.cache, catalog.stage)
+    return count
+
+
+def drop_stale_states(cache: str) -> int:
+    """Returns their number."""
+    labels, volumes, states = (Catalog.read(cache, stage) for stage in STAGES)
+    stale = stale_states(states, labels, volumes)
+    writer.withdraw(states, stale)
+    if stale:
+        _tidy(cache, states.stage)
+    return sum(len(unit.keys) for unit in stale)
+
+
+def _write_without(catalog: Catalog, unit: Unit, scenes: set[str]) -> None:
+    """The rest of a unit of several scenes. It is marked, so that running the stage on its shard restores it."""
+    rest = UnitResult(seconds=dict(unit.seconds), left_out=unit.left_out)
+    rest.digests = dict(zip(unit.keys, unit.digests, strict=False))
+    for key, scene in zip(unit.keys, unit.scenes, strict=True):
+        if scene not in scenes:
+            rest.add(key, scene, dict(StoredSample(catalog.cache, key, {catalog.stage: unit})))
+    writer.commit(
+        catalog.cache,
+        catalog.stage,
+        rest,
+        settings=read_record(catalog.cache, catalog.stage, unit.name)["settings"],
+        shard=unit.shard,
+        started=unit.started,
+        meshes={scene: mesh for scene, mesh in unit.meshes.items() if scene not in scenes},
+        history=unit.history,
+        partial=True,
+    )
+
+
+def _tidy(cache: str, stage: str) -> None:
+    """Note what is left. A stage with nothing left forgets its settings, so that it takes any again."""
+    writer.note_done(cache, stage)
+    catalog = Catalog.read(cache, stage)
+    if not (catalog.found or catalog.damage or catalog.lost()):
+        files.remove(files.parent(store.ledger_url(cache, stage)))
+        files.remove(store.settings_url(cache, stage))
+        files.remove_if_empty(files.join(cache, stage))

@@ -1,0 +1,182 @@
+"""The contents of `plan`'s output folder. A later call with the same settings and starts adds its policies to them."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from cache import files
+from cache.errors import DataError
+from cache.store import differences
+from cache.transforms import write_transforms
+from stages.familiarity import familiarity
+from stages.plan_job import PlanJob
+from stages.plan_parts import PARTS, Part
+from stages.plan_results import Rollouts, plot, summarise
+
+RESULTS_VERSION = 1
+RESULTS, PLOT = "plan.json", "plan.png"
+
+
+class _Results(BaseModel):
+    """What a comparison carries from call to call. `inputs` has a digest of each start and its mesh, by key."""
+
+    shards: str = ""
+    rollouts: Rollouts = {}
+    runs: dict[str, dict[str, Any]] = {}
+    inputs: dict[str, str] = {}
+    parts: dict[str, list[str]] = {}
+
+    def starts(self) -> dict[str, dict[str, Any]]:
+        return {key: rollout for by_key in self.rollouts.values() for key, rollout in by_key.items()}
+
+
+class Comparison:
+    """`add` each shard's parts, then `write`. Until then the folder's comparison stays as it is."""
+
+    def __init__(self, job: PlanJob, shards: Sequence[str], overwrite: bool = False) -> None:
+        self._job, self._overwrite, self._url = job, overwrite, files.join(job.out, RESULTS)
+        self._heading = {"version": RESULTS_VERSION, **job.settings()}
+        self._new = _Results(shards=files.digest_json(list(shards)))
+        self._parts: dict[str, list[Part]] = {policy.name: [] for policy in job.policies}
+        self._old, self._replacing = _Results(), False
+        if files.exists(self._url):
+            self._read()
+        elif files.exists(picture := files.join(job.out, PLOT)) and not overwrite:
+            raise DataError(f"{picture} belongs to no comparison; use another --out, or --overwrite")
+
+    def _read(self) -> None:
+        try:
+            stored = json.loads(files.read_text(self._url))
+            changes = differences({name: stored[name] for name in self._heading}, self._heading)
+            if stored["checksum"] != files.digest_json(stored["rollouts"]):
+                raise ValueError("its checksum does not match")
+            self._old = _Results.model_validate(stored)
+        except (ValueError, KeyError, TypeError) as error:
+            if not self._overwrite:
+                raise DataError(f"{self._url} is damaged ({error}); pass --overwrite to replace it") from None
+        else:
+            self._replace_for(changes)
+
+    def _replace_for(self, changes: list[str]) -> None:
+        if changes and not self._overwrite:
+            raise DataError(
+                f"{self._url} holds another comparison ({'; '.join(changes)}); use another --out, or --overwrite"
+            )
+        self._replacing |= bool(changes)
+
+    @property
+    def has_rollouts(self) -> bool:
+        return any(self._new.rollouts.values())
+
+    def add(self, parts: Mapping[str, Part]) -> None:
+        for name, part in parts.items():
+            rollouts = self._new.rollouts.setdefault(name, {})
+            if repeated := part.courses.keys() & rollouts.keys():
+                raise DataError(f"the key {min(repeated)} is in more than one shard")
+            for key, course in part.courses.items():
+                rollouts[key] = course.model_dump(exclude={"poses", "camera"})
+                self._new.inputs[key] = files.digest_json([part.snippets[key], part.meshes[course.scene]])[:16]
+            self._parts[name].append(part)
+
+    def write(self, *, complete: bool) -> dict[str, Any]:
+        """Write the results, the poses and the plot, and return the summary. `complete` is false if a shard failed."""
+        out, old, new = self._job.out, self._old, self._new
+        if not self._replacing:
+            self._replace_for(self._other_starts())
+        if self._replacing and not complete:
+            raise DataError(f"kept the comparison in {out}, since not all of the new one stands; a rerun does the rest")
+        kept = _Results() if self._replacing else self._kept(complete)
+        runs, parts = kept.runs | self._runs(), dict(kept.parts)
+        rollouts = dict(kept.rollouts)
+        for policy in self._job.policies:
+            rollouts[policy.name] = dict(sorted((rollouts.get(policy.name, {}) | new.rollouts[policy.name]).items()))
+            parts[policy.name] = sorted(
+                {*parts.get(policy.name, ()), *(part.name for part in self._parts[policy.name])}
+            )
+        summary = summarise(rollouts) | {"runs": runs}
+
+        for name, some in self._parts.items():
+            for key, course in (pair for part in some for pair in part.courses.items()):
+                write_transforms(self._poses_url(name, key), np.array(course.poses), np.array(course.camera))
+        results = {"shards": new.shards, "inputs": kept.inputs | new.inputs, "parts": parts, "rollouts": rollouts}
+        document = self._heading | summary | results | {"checksum": files.digest_json(rollouts)}
+        files.write_bytes(self._url, json.dumps(document, indent=1).encode())
+        plot(summary, files.join(out, PLOT))
+        self._remove_unused(old.rollouts, rollouts, {name for names in parts.values() for name in names})
+        return summary
+
+    def _other_starts(self) -> list[str]:
+        """How this call's starts differ from the stored. Their first error stands in where digests were not noted."""
+        old, new = self._old.starts(), self._new.starts()
+        for key in sorted(old.keys() & new.keys()):
+            then, now = (rollout["accuracy"][0] + rollout["completeness"][0] for rollout in (old[key], new[key]))
+            other_files = self._old.inputs.get(key) not in (None, self._new.inputs[key])
+            if other_files or not np.isclose(then, now, rtol=1e-3):
+                return [f"the snippet {key} or its mesh has changed"]
+        if old and old.keys() != new.keys() and (self._old.shards != self._new.shards or old.keys().isdisjoint(new)):
+            return ["it starts from other snippets"]
+        return []
+
+    def _kept(self, complete: bool) -> _Results:
+        """The stored rows that stay. One of weights that its run no longer has says so in its name."""
+        kept, named = self._old.model_copy(deep=True), {policy.name: policy for policy in self._job.policies}
+        for name, run in self._old.runs.items():
+            present = named[name].digest if name in named else _weights_at(run["run"])
+            earlier = f"{name.removesuffix('@' + run['digest'][:8])}@{run['digest'][:8]}"
+            if present in (None, run["digest"]) or earlier == name:
+                continue
+            is_replaced = self._overwrite and complete and name in named
+            for table in (kept.runs, kept.rollouts, kept.parts):
+                if (row := table.pop(name, None)) is not None and not is_replaced:
+                    table[earlier] = row  # type: ignore[assignment]
+            for key in kept.rollouts.get(earlier, ()):
+                if poses := files.read_if_there(self._poses_url(name, key)):
+                    files.write_bytes(self._poses_url(earlier, key), poses, replace=False)
+        if complete:  # Otherwise a failed shard would lose the rollouts that it had.
+            kept.rollouts |= {name: {} for name in named if name in kept.rollouts}
+            kept.parts = {name: parts for name, parts in kept.parts.items() if name not in named}
+        return kept
+
+    def _runs(self) -> dict[str, dict[str, Any]]:
+        marks: dict[str, list[str]] = {}
+        for part in self._parts[self._job.policies[0].name]:
+            for key, course in part.courses.items():
+                marks.setdefault(course.scene, [part.meshes[course.scene]]).append(part.snippets[key])
+        runs = {}
+        for policy in (policy for policy in self._job.policies if policy.run):
+            record = policy.scorer(self._job.device).record
+            trained = familiarity(record, marks, marks, record.marks).trained
+            runs[policy.name] = {"run": policy.run, "digest": policy.digest, "training_scenes": trained}
+        return runs
+
+    def _poses_url(self, policy: str, key: str) -> str:
+        return files.join(self._job.out, "poses", policy, key, "transforms.json")
+
+    def _remove_unused(self, before: Rollouts, now: Rollouts, parts: set[str]) -> None:
+        """Other files stay, even among the poses."""
+        for name, by_key in before.items():
+            for url in (self._poses_url(name, key) for key in by_key.keys() - now.get(name, {}).keys()):
+                files.remove(url)
+                files.remove_if_empty(files.parent(url))
+            files.remove_if_empty(files.join(self._job.out, "poses", name))
+        for file in _part_files(self._job.out):
+            if file.removesuffix(".json") not in parts:
+                files.remove(files.join(self._job.out, PARTS, file))
+
+
+def _part_files(out: str) -> Iterator[str]:
+    return filter(re.compile(r"[0-9a-f]{32}\.json").fullmatch, files.list_folder(files.join(out, PARTS)))
+
+
+def _weights_at(run: str) -> str | None:
+    """The digest of a run's weights, if it is still there."""
+    from stages.checkpoints import read_checkpoint
+
+    with suppress(DataError):
+        return read_checkpoint(run).record.tensor_digest
+    return None
