@@ -177,6 +177,9 @@ def writing(url: str, *, replace: bool = True) -> Iterator[IO[bytes]]:
         try:
             with partial.open("wb") as file:
                 yield file
+                if replace and target.exists():  # Or a power cut could take the old contents along with the new.
+                    file.flush()
+                    os.fsync(file.fileno())
             if replace or not _link(partial, target):
                 partial.replace(target)
         except FileNotFoundError:
@@ -219,6 +222,18 @@ def _uploading(url: str, replace: bool) -> Iterator[IO[bytes]]:
 def write_bytes(url: str, data: bytes, *, replace: bool = True) -> None:
     with writing(url, replace=replace) as file:
         file.write(data)
+
+
+def flush_below(folder: str) -> None:
+    """Have the device hold every file under a folder. A finished upload is held already."""
+    if not is_remote(folder):
+        for path in modified_below(folder):
+            with (
+                _naming(folder, "write", WriteError),
+                suppress(FileNotFoundError),
+                Path(folder, path).open("rb+") as file,
+            ):
+                os.fsync(file.fileno())
 
 
 def remove(url: str) -> None:

@@ -28,8 +28,11 @@ class Views(NamedTuple):
     cameras: list[np.ndarray]
 
 
-def read_transforms(url: str) -> Views:
-    """The views in the file's order. A frame's own intrinsics win over the shared ones."""
+def read_transforms(url: str, applied_transform: str | None = None) -> Views:
+    """The views in the file's order. A frame's own intrinsics win over the shared ones.
+
+    If the file says that its poses were moved, `applied_transform` must be "keep" or "undo".
+    """
     url = str(url)
     try:
         if files.stat(url)[0] > MAX_FILE_BYTES:
@@ -43,11 +46,28 @@ def read_transforms(url: str) -> Views:
     poses, cameras = [], []
     for number, frame in enumerate(frames):
         try:
-            poses.append(_pose(frame.get("transform_matrix")))
+            poses.append(_rigid(frame.get("transform_matrix"), "transform_matrix") @ _FLIP)
             cameras.append(_camera(_given(document) | _given(frame), posixpath.dirname(url)))
         except ValueError as error:
             raise DataError(f"{url}: frame {number}: {error}") from None
-    return Views(np.array(poses), cameras)
+    try:
+        return Views(_chosen_world(document.get("applied_transform"), applied_transform) @ np.array(poses), cameras)
+    except ValueError as error:
+        raise DataError(f"{url}: {error}") from None
+
+
+def _chosen_world(applied: Any, choice: str | None) -> np.ndarray:
+    """The pose of the file's world in the one that the user means."""
+    if applied is None or choice == "keep":
+        return np.eye(4)
+    written_from_original = _rigid(applied, "applied_transform")
+    if choice is None and not np.allclose(written_from_original, np.eye(4)):
+        raise ValueError(
+            'its poses were moved by an "applied_transform", so they stand in one of two worlds. Pass '
+            "--applied-transform keep if the other files are in the world of the poses as written (as nerfstudio's "
+            "sparse_pc.ply is), or --applied-transform undo if they are in the original one (as COLMAP's output is)"
+        )
+    return np.linalg.inv(written_from_original)
 
 
 def write_transforms(url: str, world_from_camera: np.ndarray, camera: np.ndarray) -> None:
@@ -81,18 +101,18 @@ def _numbers(value: Any, name: str, *shapes: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def _pose(value: Any) -> np.ndarray:
-    matrix = _numbers(value, "transform_matrix", (4, 4), (3, 4))
+def _rigid(value: Any, name: str) -> np.ndarray:
+    matrix = _numbers(value, name, (4, 4), (3, 4))
     if len(matrix) == 4 and not np.allclose(matrix[3], [0, 0, 0, 1], atol=1e-4):
-        raise ValueError('the last row of "transform_matrix" is not 0 0 0 1; is it transposed?')
+        raise ValueError(f'the last row of "{name}" is not 0 0 0 1; is it transposed?')
     u, stretch, vt = np.linalg.svd(matrix[:3, :3])
     if np.abs(stretch - 1).max() > 0.02 or np.linalg.det(u @ vt) < 0:
-        raise ValueError('"transform_matrix" is not rigid: it scales, shears or mirrors')
+        raise ValueError(f'"{name}" is not rigid: it scales, shears or mirrors')
     pose = np.eye(4)
     pose[:3] = matrix[:3]
     if np.abs(stretch - 1).max() > 1e-9:  # Written with few digits.
         pose[:3, :3] = u @ vt
-    return pose @ _FLIP
+    return pose
 
 
 def _camera(values: Mapping[str, Any], folder: str) -> np.ndarray:

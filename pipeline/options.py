@@ -46,6 +46,11 @@ meshes_option = click.option(
 keep_stray_option = click.option(
     "--keep-stray", is_flag=True, default=None, help="Keep a ground plane, skybox, scraps or spikes in the mesh."
 )
+applied_transform_option = click.option(
+    "--applied-transform",
+    type=click.Choice(["keep", "undo"]),
+    help="For a transforms.json that has one: take its poses as written, or in their original world.",
+)
 device_option = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True, help="Where to compute."
 )

@@ -15,6 +15,7 @@ from cache.transforms import Views, read_transforms
 from models.cameras import views_by_camera
 from models.candidates.pruning import snippet_box
 from models.candidates.sampling import propose_views
+from models.candidates.sight import FloorInSight
 from models.errors import InputError
 from models.oracle.index import MeshIndex
 from models.streams import random_stream
@@ -68,8 +69,8 @@ def rank_shard(
             yield DataError(f"{shard}: snippet {snippet.key}: {error}")
 
 
-def read_candidates(cameras: str) -> Views:
-    views = read_transforms(cameras)
+def read_candidates(cameras: str, applied_transform: str | None) -> Views:
+    views = read_transforms(cameras, applied_transform)
     try:
         views_by_camera(views.cameras)
     except InputError as error:
@@ -86,16 +87,20 @@ def _predict(scorer: Scorer, sample: Sample, views: Views) -> Prediction:
 
 
 class _KnownPoints:
-    """Stands in for the mesh in pruning: views and their paths keep clear of the points seen so far."""
+    """Stands in for the mesh in pruning: views keep clear of the points so far, and out of places not yet seen."""
 
-    def __init__(self, points: np.ndarray) -> None:
-        self._tree = KDTree(points)
+    def __init__(self, snippet: Snippet, points: np.ndarray, margin: float) -> None:
+        frames = np.split(snippet.points, np.cumsum(snippet.point_lengths)[:-1])
+        self._tree, self._margin = KDTree(points), margin
+        self._floor = FloorInSight(snippet.world_from_sensor[:, :3, 3], frames)
 
     def distance(self, points: np.ndarray, limit: float = np.inf) -> np.ndarray:
         return self._tree.query(points, distance_upper_bound=limit)[0]
 
     def cast(self, origin: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.full(len(directions), np.inf), np.full(len(directions), -1)
+        """A blank wall has no points, so a way is blocked unless it ends where the cameras saw past."""
+        is_free = self._floor.holds(origin + directions, self._margin)
+        return np.where(is_free, np.inf, 0), np.full(len(directions), -1)
 
 
 def _proposed(snippet: Snippet, sample: Sample, settings: LabelSettings) -> Views:
@@ -104,7 +109,7 @@ def _proposed(snippet: Snippet, sample: Sample, settings: LabelSettings) -> View
         settings.candidates,
         reference,
         random_stream(settings.seed, snippet.scene, snippet.key),
-        index=cast(MeshIndex, _KnownPoints(sample["points"])),
+        index=cast(MeshIndex, _KnownPoints(snippet, sample["points"], settings.candidates.min_mesh_distance)),
         box=snippet_box(sample["points"], snippet.bounds),
         target=find_target(snippet, settings.target, reference[:3, 3])[0],
     )

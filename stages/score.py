@@ -19,10 +19,16 @@ from stages.wording import left_out_note
 
 
 def score_files(
-    mesh: str, points: str, cameras: str, settings: LabelSettings, device: str = "auto", feedback: Feedback = SILENT
+    mesh: str,
+    points: str,
+    cameras: str,
+    settings: LabelSettings,
+    device: str = "auto",
+    applied_transform: str | None = None,
+    feedback: Feedback = SILENT,
 ) -> Scores:
     """Scores in the order of the file's frames. Of `settings`, the mesh's, the target's box and the oracle's apply."""
-    views, cloud = read_transforms(cameras), load_points(points)
+    views, cloud = read_transforms(cameras, applied_transform), load_points(points)
     with _naming(cameras):
         by_camera = views_by_camera(views.cameras)
     oracle = oracle_for(mesh, settings, device)

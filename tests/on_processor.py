@@ -20,7 +20,10 @@ def four_stages(out, shards):
 
 
 def compile_for_arm():
-    """Every kernel that this process has compiled, again, to machine code for two Arm processors."""
+    """Every kernel that this process has compiled, again, to machine code for two Arm processors.
+
+    It needs NUMBA_OPT=0, since optimising for this processor would put its own instructions into the code.
+    """
     from llvmlite import binding
     from numba.core.dispatcher import Dispatcher
 
@@ -32,9 +35,10 @@ def compile_for_arm():
         machine = binding.Target.from_triple(triple).create_target_machine(processor)
         for kernel in (kernel for kernel in kernels if kernel.targetoptions.get("nogil")):
             for code in kernel.inspect_llvm().values():
-                assert "llvm.x86." not in code, kernel
                 module = binding.parse_assembly(re.sub(r"^target .*$", "", code, flags=re.MULTILINE))
                 module.triple, module.data_layout = triple, str(machine.target_data)
+                passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=3))
+                passes.getModulePassManager().run(module, passes)
                 if re.search(r"\.4s\b", machine.emit_assembly(module)):
                     print(f"{processor} {kernel.__name__} uses NEON")
 

@@ -329,3 +329,18 @@ def test_score_command_orders_mixed_cameras_and_diagnoses_a_wrong_mesh(tmp_path)
     assert all(part in refused.stderr for part in ("mesh.ply", "--mesh-scale 0.01", "--mesh-up y"))
     mended = run_score(mesh, cloud, cameras, "--mesh-scale", "0.01", "--mesh-up", "y", "--json")
     np.testing.assert_allclose(json.loads(mended.stdout)["rri"], expected, atol=1e-4)
+
+
+def test_score_asks_which_world_moved_poses_are_meant_in(tmp_path):
+    case = vertices, faces, points, poses = clutter(1)
+    mesh, cloud, cameras = (str(tmp_path / name) for name in ("mesh.ply", "points.npy", "transforms.json"))
+    (tmp_path / "mesh.ply").write_bytes(encode_ply(Mesh(vertices, faces)))
+    np.save(cloud, points)
+    applied = look([1, 2, 0.5], 0.4, 0.3)
+    for choice, written in {"undo": applied @ poses, "keep": poses}.items():
+        write_transforms(cameras, written, CAMERA.to_array())
+        document = json.loads((tmp_path / "transforms.json").read_text()) | {"applied_transform": applied[:3].tolist()}
+        (tmp_path / "transforms.json").write_text(json.dumps(document))
+        assert "one of two worlds" in run_score(mesh, cloud, cameras).stderr
+        found = json.loads(run_score(mesh, cloud, cameras, "--applied-transform", choice, "--json").stdout)
+        np.testing.assert_allclose(found["rri"], labels(case, "surface"), atol=1e-5)

@@ -1,11 +1,13 @@
 """--overwrite, `drop` and the join: old results go only once new ones stand, and nothing of two origins mixes."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 
 import pytest
 
+from cache import writer
 from cache.errors import DataError
 from cache.meshes import encode_ply
 from cache.reader import open_cache
@@ -84,6 +86,19 @@ def test_an_interrupted_overwrite_shows_the_old_and_goes_on(project, monkeypatch
     replaced, project.cache = contents(project.cache), project.cache.with_name("afresh")
     project.label(*flags)
     assert replaced == contents(project.cache) != project.before
+
+
+def test_new_units_are_on_the_device_before_the_old_go(project, monkeypatch):
+    def discard_if_safe(*arguments):
+        new = {path.stat().st_ino for path in project.cache.glob("label/*/**/*") if path.is_file() and path not in old}
+        assert new and new <= flushed
+        discard(*arguments)
+
+    old, flushed, discard = set(project.cache.rglob("*")), set(), writer.discard
+    monkeypatch.setattr(os, "fsync", lambda file: flushed.add(os.fstat(file).st_ino))
+    monkeypatch.setattr(writer, "discard", discard_if_safe)
+    project.label("--seed", 1, "--overwrite")
+    assert (project.cache / "label" / "zarr.json").stat().st_ino in flushed
 
 
 def test_lost_settings_are_restored_from_the_units_that_count(project, monkeypatch):

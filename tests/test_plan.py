@@ -288,11 +288,12 @@ def test_a_retrained_runs_old_row_does_not_pass_for_the_new(root, tmp_path):
 
 
 def test_a_head_gets_the_grid_that_it_trained_on(root, tmp_path, monkeypatch):
-    cache = write_cache(tmp_path / "cache", [0, 1], 1, evl={"grid_side": 96, "checkpoint_sha256": None}, side=96)
+    cache = write_cache(tmp_path / "cache", [0, 1], 2, evl={"grid_side": 96, "checkpoint_sha256": None}, side=96)
     invoke(root, "train-from-cache", "--cache", cache, "--head", "vin-v1", "--epochs", 1, "--out", tmp_path / "run")
     score, shapes = Scorer.score, set()
     monkeypatch.setattr(Scorer, "score", lambda self, sample: shapes.add(sample["counts"].shape) or score(self, sample))
-    assert plan(root, tmp_path / "out", tmp_path / "run", shards=root / "data/0").exit_code == 0
+    result = plan(root, tmp_path / "out", tmp_path / "run", shards=root / "data/0")
+    assert result.exit_code == 0, result.output
     assert shapes == {(96, 96, 96)}
     refused = invoke(root, "evaluate", "--cache", root / "cache", "--run", tmp_path / "run")
     assert "side was 96 and is now 48" in refused.output

@@ -79,7 +79,7 @@ def test_all_stages_give_the_same_on_outside_data(shared_data, tmp_path):
 
 def test_kernels_compile_for_arm(tmp_path):
     write_scene(tmp_path / "shards")
-    portable = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+    portable = {"NUMBA_CPU_NAME": "generic", "NUMBA_OPT": "0", "NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
     output = python(portable, "tests.on_processor", tmp_path, tmp_path / "shards", "--arm")
     for processor in ("neoverse-n1", "apple-m1"):
         assert all(f"{processor} {kernel} uses NEON" in output for kernel in ("sweep", "render_tiles", "nearest_faces"))

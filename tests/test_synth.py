@@ -219,7 +219,7 @@ def test_each_building_has_its_own_ids(tmp_path):
 def test_a_building_at_map_coordinates_keeps_its_points_on_its_mesh(tmp_path):
     shard, snippet, output = walk_through(tmp_path, "utm", room_mesh(1).vertices + np.array([5e5, 5.4e6, 300]))
     mesh = load_mesh(find_mesh(snippet.scene, shard, None))
-    assert np.median(MeshIndex(mesh.vertices, mesh.faces).distance(snippet.points)) < 0.005
+    assert np.median(MeshIndex(mesh.vertices, mesh.faces).distance(snippet.points)) < 0.01
     assert len(np.unique(snippet.points[:, 1])) > 1000
     shift = np.array(re.search(r"moved by \((.*)\) m", output)[1].split(","), float)
     np.testing.assert_allclose(

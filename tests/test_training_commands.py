@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from models.errors import InputError
 from models.heads.registry import HEADS
 from models.heads.vin_settings import VinV2Settings
 from models.poses import SENSOR_FROM_UPRIGHT, look, rigid, transform
+from models.simulator.aria import device_pose
 from pipeline import Pinhole, Scorer, camera_from_array
 from pipeline.cli import main
 from stages.train import train
@@ -336,3 +338,24 @@ def test_scores_are_the_same_at_map_coordinates(cache, tmp_path, head):
     scorer, sample, far = Scorer.load(tmp_path), make_sample(), rigid(np.eye(3), [5e5, 5.4e6, 300])
     moved = {name: far @ sample[name] for name in POSES} | {"points": transform(far, sample["points"])}
     np.testing.assert_allclose(scorer.score(sample | moved), scorer.score(sample), atol=1e-5)
+
+
+def test_drawn_views_do_not_stand_behind_a_blank_wall(run, tmp_path):
+    """The wall stands left of the camera, at y = 0.6 up to x = 2. The room widens beyond its end."""
+    rng, eye = np.random.default_rng(0), np.array([0, 0, 1.5])
+    floor = rng.uniform([-1, -3, 0], [8, 3, 0], (9000, 3))
+    hidden = (floor[:, 1] > 0.6) & (floor[:, 0] * 0.6 < 2 * floor[:, 1])
+    points = np.r_[floor[~hidden], floor[~hidden] + [0, 0, 2.6], [[2, 3, 1]]].astype(np.float32)  # with one outlier
+    snippet = replace(
+        make_snippet(frames=1),
+        world_from_device=device_pose(look([eye], 0.0)),
+        points=points,
+        point_lengths=np.array([len(points)]),
+        inv_dist_std=np.zeros(len(points)),
+        bounds=None,
+    )
+    (result,) = answer("predict", "--run", run, "--shards", write_tar(tmp_path / "s.tar", members_of(snippet)))[
+        "snippets"
+    ]
+    positions = np.array([view["world_from_camera"] for view in result["views"]])[:, :3, 3]
+    assert len(positions) == 60 and positions[:, 1].max() < 0.6 and positions[:, 1].min() < -1

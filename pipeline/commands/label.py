@@ -20,7 +20,7 @@ from stages.label_settings import LabelSettings
 from stages.units_stages import label_stage
 
 WORKER_GB = 4.0
-"""What a worker needs for the largest of ASE's meshes."""
+"""What a worker needs for a mesh of ten million faces."""
 
 
 @click.command(

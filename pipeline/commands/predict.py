@@ -4,7 +4,15 @@ import click
 
 from cache.errors import DataError
 from pipeline.config import Config, config_option
-from pipeline.options import device_option, echo_json, example, fail_for, json_option, shards_option
+from pipeline.options import (
+    applied_transform_option,
+    device_option,
+    echo_json,
+    example,
+    fail_for,
+    json_option,
+    shards_option,
+)
 from pipeline.progress import track
 from pipeline.training_options import run_option
 
@@ -19,6 +27,7 @@ if TYPE_CHECKING:
 @click.option(
     "--cameras", metavar="FILE", help="The candidates, as transforms.json.  [default: drawn as they were in training]"
 )
+@applied_transform_option
 @click.option("--checkpoint", metavar="FILE", help="EVL's weights, if the head reads occ_pr, cent_pr or neck_feat.")
 @click.option("--top", type=click.IntRange(1), metavar="K", help="List only the best K views.  [default: 5; JSON: all]")
 @device_option
@@ -29,6 +38,7 @@ def command(
     shards: str,
     keys: tuple[str, ...],
     cameras: str | None,
+    applied_transform: str | None,
     checkpoint: str | None,
     top: int | None,
     device: str,
@@ -37,7 +47,7 @@ def command(
 ) -> None:
     """Rank candidate views for each snippet, best first. No mesh and no cache is needed.
 
-    Drawn candidates keep clear of the snippet's points, but may lie behind a wall that has none.
+    Drawn candidates keep clear of the snippet's points, and stand only where its cameras saw that no wall is.
     """
     from cache.atek import find_shards
     from stages.observer import Observer
@@ -45,7 +55,7 @@ def command(
     from stages.scorer import Scorer
     from stages.units_history import find_earlier
 
-    urls, views = find_shards(shards), read_candidates(cameras) if cameras else None
+    urls, views = find_shards(shards), read_candidates(cameras, applied_transform) if cameras else None
     scorer = Scorer.load(run, device)
     observer = Observer(scorer.record, checkpoint, device)
     if checkpoint and not observer.network:

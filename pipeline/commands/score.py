@@ -5,7 +5,7 @@ from functools import partial
 import click
 
 from pipeline.config import config_option, validated
-from pipeline.options import device_option, echo_json, example, json_option, keep_stray_option
+from pipeline.options import applied_transform_option, device_option, echo_json, example, json_option, keep_stray_option
 from stages.feedback import Feedback
 from stages.label_settings import LabelSettings
 
@@ -14,6 +14,7 @@ from stages.label_settings import LabelSettings
 @click.option("--mesh", required=True, metavar="FILE", help="The true surface: PLY, OBJ, STL or GLB.")
 @click.option("--points", required=True, metavar="FILE", help="The reconstruction so far, in metres.")
 @click.option("--cameras", required=True, metavar="FILE", help="The views, as nerfstudio's transforms.json.")
+@applied_transform_option
 @click.option("--completeness", type=click.Choice(["surface", "faces"]), default="surface", show_default=True)
 @click.option(
     "--box", type=float, nargs=6, metavar="X Y Z X Y Z", help="Take the error only between these two corners."
@@ -29,6 +30,7 @@ def command(
     mesh: str,
     points: str,
     cameras: str,
+    applied_transform: str | None,
     box: tuple[float, ...] | None,
     device: str,
     as_json: bool,
@@ -42,7 +44,9 @@ def command(
 
     values["keep_stray"] = bool(values["keep_stray"])
     settings = validated(LabelSettings, values | {"target": {"box": box and (box[:3], box[3:])}}, "score")
-    scores = score_files(mesh, points, cameras, settings, device, Feedback(partial(click.echo, err=True)))
+    scores = score_files(
+        mesh, points, cameras, settings, device, applied_transform, Feedback(partial(click.echo, err=True))
+    )
     if as_json:
         echo_json({name: np.asarray(value).tolist() for name, value in vars(scores).items()})
         return
