@@ -130,8 +130,8 @@ class Catalog:
     """One stage of a cache. Every process that lists the same records comes to the same `units`.
 
     Of all that were `found`, `units` maps each shard's digest to the unit that counts. The others wait to replace
-    those, or have been replaced. `unfinished` names folders without a record, and `damage` maps the URL of a document
-    to what is wrong with it.
+    those, or have been replaced. `retired` ones were being deleted. `unfinished` names folders without a record,
+    and `damage` maps the URL of a document to what is wrong with it.
     """
 
     cache: str
@@ -140,6 +140,7 @@ class Catalog:
     ledger: Ledger = field(default_factory=Ledger)
     units: dict[str, Unit] = field(default_factory=dict)
     found: list[Unit] = field(default_factory=list)
+    retired: list[Unit] = field(default_factory=list)
     clashes: list[Clash] = field(default_factory=list)
     unfinished: list[str] = field(default_factory=list)
     damage: dict[str, str] = field(default_factory=dict)
@@ -152,7 +153,8 @@ class Catalog:
             self.ledger = Ledger.read(cache, stage)
         except DamageError as error:
             self.damage[ledger_url(cache, stage)] = error.problem
-        self.found = list(self._read_units())
+        for unit in self._read_units():
+            (self.retired if self.ledger.retired.get(unit.name) == unit.started else self.found).append(unit)
         url = settings_url(cache, stage)
         try:
             self.settings = StageSettings.read(cache, stage)

@@ -11,21 +11,22 @@ from cache.records import UnitResult
 from cache.store import STAGES, DamageError
 
 
-def drop(cache: str, scenes: Collection[str] = (), stage: str | None = None) -> dict[str, int]:
-    """Delete the scenes (or all) from the stage (or from each), and return how many samples each stage lost.
+def drop(cache: str, scenes: Collection[str] = (), stages: Collection[str] = ()) -> dict[str, int]:
+    """Delete the scenes (or all) from the stages (or from each), and return how many samples each stage lost.
 
     States go with the labels that they were made beside.
     """
     store.check_format(cache)
-    names = {None: STAGES, "label": ("label", "rollout")}.get(stage, (str(stage),))
+    wanted = {*stages, "rollout"} if "label" in stages else stages or STAGES
+    names = [name for name in STAGES if name in wanted]
     catalogs = [Catalog.read(cache, name) for name in reversed(names)]
     for catalog in catalogs:
         if catalog.damage:
             raise DamageError(catalog.problems()[0])
-    held = {scene for catalog in catalogs for unit in catalog.found for scene in unit.all_scenes}
+    held = {scene for catalog in catalogs for unit in catalog.found + catalog.retired for scene in unit.all_scenes}
     if unknown := sorted(set(scenes) - held):
         example = f"; its scenes have names like {min(held)!r}" if held else ""
-        raise DataError(f"{cache} has no scene {unknown[0]!r}{f' in {stage}' if stage else ''}{example}")
+        raise DataError(f"{cache} has no scene {unknown[0]!r} in {', '.join(names)}{example}")
     return {catalog.stage: drop_scenes(catalog, set(scenes) or held) for catalog in catalogs}
 
 
@@ -37,7 +38,7 @@ def drop_scenes(catalog: Catalog, scenes: set[str]) -> int:
     for unit in shared:
         _write_without(catalog, unit, scenes)
     writer.withdraw(catalog, affected)
-    if affected:
+    if affected or catalog.retired:
         _tidy(catalog.cache, catalog.stage)
     return count
 

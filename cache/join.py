@@ -1,6 +1,6 @@
 """Whether the stages of a cache belong together: labels and volumes of the same snippets, states of the same labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,20 +27,20 @@ class Mismatch(NamedTuple):
         return f"the snippet {self.key} has other poses or points in {labelled} (`label`) than in {other} (`cache-evl`)"
 
 
-def mismatches(labels: Catalog, volumes: Catalog) -> Iterator[Mismatch]:
+def mismatches(cache: str, labels: Iterable[Unit], volumes: Iterable[Unit]) -> Iterator[Mismatch]:
     """The first for each pair of units."""
-    with_volumes = {key: unit for unit in volumes.units.values() for key in unit.keys}
-    for unit in labels.units.values():
+    with_volumes = {key: unit for unit in volumes for key in unit.keys}
+    for unit in labels:
         settled = {unit.shard.digest}
         for key in unit.keys:
             other = with_volumes.get(key)
-            if other and other.shard.digest not in settled and not _same_snippet(labels.cache, key, unit, other):
+            if other and other.shard.digest not in settled and not _same_snippet(cache, key, unit, other):
                 settled.add(other.shard.digest)
                 yield Mismatch(key, unit, other)
 
 
 def mismatch_advice(mismatch: Mismatch) -> str:
-    return f"{mismatch}; run both stages on the same shards, with --overwrite"
+    return f"{mismatch}; run both stages on the same shards with --overwrite, or `pipeline drop` the scene from one"
 
 
 def _same_snippet(cache: str, key: str, label: Unit, evl: Unit) -> bool:

@@ -39,7 +39,7 @@ class Cache(Mapping[str, "StoredSample"]):
         catalogs = labels, volumes, states = [Catalog.read(url, stage) for stage in STAGES]
         if problems := [problem for catalog in catalogs for problem in catalog.problems()]:
             raise DamageError(problems[0])
-        if mismatch := next(mismatches(labels, volumes), None):
+        if mismatch := next(mismatches(url, labels.units.values(), volumes.units.values()), None):
             raise DataError(f"{url} cannot be joined: {mismatch_advice(mismatch)}")
         for unit in stale_states(states, labels, volumes):
             del states.units[unit.shard.digest]

@@ -25,7 +25,9 @@ def status(cache: str) -> dict[str, Any]:
         "snippets": len(set().union(*keys.values())),
         "snippets_with_labels_and_volumes": len(keys.get("label", set()) & keys.get("evl", set())),
         "bytes": sum(stage["bytes"] for stage in stages.values()),
-        "mismatches": [mismatch_advice(pair) for pair in mismatches(labels, volumes)],
+        "mismatches": [
+            mismatch_advice(pair) for pair in mismatches(cache, labels.units.values(), volumes.units.values())
+        ],
         "stages": stages,
     }
 

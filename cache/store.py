@@ -123,11 +123,13 @@ class Ledger:
     """What runs have noted, so that absence shows: the units' own records alone decide what is done.
 
     `done` maps a shard's digest to its URL and fingerprint. `waiting` maps the URL of each shard that was asked for
-    and is not done to the reason why it failed, or to None.
+    and is not done to the reason why it failed, or to None. `retired` maps the units that are being deleted to the
+    time of their run; they count no longer, so that several go at one stroke.
     """
 
     done: dict[str, list[str]] = field(default_factory=dict)
     waiting: dict[str, str | None] = field(default_factory=dict)
+    retired: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def read(cls, cache: str, stage: str) -> "Ledger":

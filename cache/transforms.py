@@ -13,7 +13,7 @@ from cache.errors import DataError
 
 MAX_FILE_BYTES = 2**28
 
-_FLIP = np.diag([1.0, -1, -1, 1])
+OTHER_AXES = np.diag([1.0, -1, -1, 1])
 _PINHOLE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL", "FULL_OPENCV")
 _DISTORTION = ("k1", "k2", "k3", "k4", "k5", "k6", "p1", "p2")
 
@@ -46,7 +46,7 @@ def read_transforms(url: str, applied_transform: str | None = None) -> Views:
     poses, cameras = [], []
     for number, frame in enumerate(frames):
         try:
-            poses.append(_rigid(frame.get("transform_matrix"), "transform_matrix") @ _FLIP)
+            poses.append(_rigid(frame.get("transform_matrix"), "transform_matrix") @ OTHER_AXES)
             cameras.append(_camera(_given(document) | _given(frame), posixpath.dirname(url)))
         except ValueError as error:
             raise DataError(f"{url}: frame {number}: {error}") from None
@@ -80,7 +80,7 @@ def write_transforms(url: str, world_from_camera: np.ndarray, camera: np.ndarray
         rest = [focal, focal, cx, cy]
     document |= {"fl_x": rest[0], "fl_y": rest[1], "cx": rest[2] + 0.5, "cy": rest[3] + 0.5}
     document["frames"] = [
-        {"file_path": f"images/view_{number:03d}.png", "transform_matrix": (pose @ _FLIP).tolist()}
+        {"file_path": f"images/view_{number:03d}.png", "transform_matrix": (pose @ OTHER_AXES).tolist()}
         for number, pose in enumerate(world_from_camera)
     ]
     files.write_bytes(str(url), json.dumps(document, indent=1).encode())

@@ -54,7 +54,8 @@ def verify(cache: str, track: Callable[[list[Any], str], Iterable[Any]], *, repa
             _repair(catalog, damaged)
         catalog.units = {digest: unit for digest, unit in catalog.units.items() if digest not in damaged}
         catalogs[stage] = catalog
-    findings.mismatches = [mismatch_advice(pair) for pair in mismatches(catalogs["label"], catalogs["evl"])]
+    labels, volumes = (catalogs[stage].units.values() for stage in ("label", "evl"))
+    findings.mismatches = [mismatch_advice(pair) for pair in mismatches(cache, labels, volumes)]
     if repair:
         files.remove_partial(cache, writer.ABANDONED_AFTER)
     return findings
@@ -103,10 +104,10 @@ def _repair(catalog: Catalog, damaged: dict[str, str]) -> None:
     cache, stage = catalog.cache, catalog.stage
     lost = catalog.lost()
     bad = [catalog.units.pop(digest) for digest in damaged]
+    writer.sweep(catalog)
     if bad or lost or catalog.damage:
         urls = [*lost.values(), *(unit.shard.url for unit in bad)]
         Ledger(catalog.ledger_entries(), catalog.ledger.waiting | dict.fromkeys(urls)).write(cache, stage)
-    writer.sweep(catalog)
     unreadable = [files.base_name(files.parent(url)) for url in catalog.damage]
     for name in [*(unit.name for unit in bad), *filter(UNIT_NAME.fullmatch, unreadable)]:
         writer.discard(cache, stage, name)

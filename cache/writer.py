@@ -103,14 +103,17 @@ def withdraw(catalog: Catalog, units: Sequence[Unit]) -> None:
     if counted := {unit.shard.digest for unit in units if catalog.counts(unit)}:
         ledger = Ledger.read(cache, stage)
         ledger.done = {digest: entry for digest, entry in ledger.done.items() if digest not in counted}
+        ledger.retired |= {unit.name: unit.started for unit in units}
         ledger.write(cache, stage)
-    for unit in sorted(units, key=catalog.counts):  # Those that count go last, so that no other steps in.
+    for unit in units:
         discard(cache, stage, unit.name)
 
 
 def sweep(catalog: Catalog) -> None:
-    """Delete the folders of runs that were killed long ago."""
+    """Delete what killed runs left: units that they were deleting, and folders that they began long ago."""
     cache, stage = catalog.cache, catalog.stage
+    for unit in catalog.retired:
+        discard(cache, stage, unit.name)
     for name in catalog.unfinished:
         changed = files.modified_below(files.join(cache, stage, name))
         if changed and store.METADATA not in changed and max(changed.values()) < time.time() - ABANDONED_AFTER:
@@ -148,6 +151,8 @@ def write_samples(
 def note_done(cache: str, stage: str) -> None:
     """After the last `write_samples`: enter the stage's units in its ledger, so that losing one is noticed."""
     catalog = Catalog.read(cache, stage)
+    sweep(catalog)
     if catalog.units:
         catalog.ledger.done |= catalog.ledger_entries()
+        catalog.ledger.retired = {}
         catalog.ledger.write(cache, stage)

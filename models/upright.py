@@ -2,29 +2,28 @@
 
 import numpy as np
 
-from models.errors import InputError
-
-_LEVEL, _STEEP = 0.2, np.sqrt(0.5)
-_ADVICE = "Scorer.load(RUN, check_upright=False) scores them all the same"
+_LEVEL, _STEEP, _SKYWARD = 0.2, np.sqrt(0.5), 0.85
 
 
-def require_upright(walked: np.ndarray, candidates: np.ndarray) -> None:
-    """Refuse poses (N, 4, 4) of which most cannot be those of a camera that is held upright. Either may be empty."""
+def why_not_upright(walked: np.ndarray, candidates: np.ndarray) -> str | None:
+    """Why most of the poses (N, 4, 4) cannot be those of a camera that is held upright. Either group may be empty."""
     groups = {name: poses for name, poses in (("walk", walked), ("candidates", candidates)) if len(poses)}
-    tops = {name: -poses[:, :3, 1] for name, poses in groups.items()}
-    # A camera that looks straight down is upright whichever way its top points, but then views differ in that.
+    # A camera that looks straight down has its top along some level axis too, but its right side stays level.
+    some_are_tilted = any((np.abs(poses[:, 2, 0]) > _LEVEL).any() for poses in groups.values())
     for axis, letter in enumerate("xy"):
-        if len(groups) > 1 and all(abs(np.median(top[:, axis])) > _STEEP for top in tops.values()):
+        tops_agree = all(abs(np.median(poses[:, axis, 1])) > _STEEP for poses in groups.values())
+        if len(groups) > 1 and tops_agree and some_are_tilted:
             turn = "; (x, y, z) becomes (x, -z, y)" if letter == "y" else ""
-            raise InputError(f"the cameras' tops point along {letter}, and the world must have z up{turn}. {_ADVICE}")
+            return f"the cameras' tops point along {letter}, and the world must have z up{turn}"
     for name, poses in groups.items():
-        if np.median(np.abs(poses[:, 2, 0])) > _STEEP:
-            raise InputError(
-                f"the cameras of the {name} lie on their side: the world must have z up, and a camera's x must point "
-                f"to its right. {_ADVICE}"
+        right, down, forward = poses[:, 2, :3].T
+        if np.median(np.abs(right)) > _STEEP:
+            return f"the cameras of the {name} lie on their side; the world must have z up, and a camera x to its right"
+        if np.median(forward) > _SKYWARD:
+            return f"the cameras of the {name} look straight up, as they would if their z were up and not forward"
+        if np.median(down) > _LEVEL:
+            return (
+                f"the cameras of the {name} are upside down, as when OpenGL's axes are mistaken for OpenCV's or the "
+                "other way round; negate the second and third column of each pose"
             )
-        if np.median(tops[name][:, 2]) < -_LEVEL:
-            raise InputError(
-                f"the cameras of the {name} are upside down, as OpenGL's and nerfstudio's are here: y must point down "
-                f"and z forward, so multiply each pose by diag(1, -1, -1, 1) on the right. {_ADVICE}"
-            )
+    return None

@@ -46,7 +46,8 @@ _one_unit_at_a_time = threading.Lock()
 
 @contextmanager
 def connect(scheduler: str | None, workers: int, threads: int) -> Iterator[Client]:
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # What it would log, we report.
+    for name in ("distributed.client", "distributed.batched"):  # What they would log, we report.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         # A Dask cluster runs whatever it is sent, and on a shared machine loopback is open to every user.
         security = None if scheduler else Security.temporary()

@@ -1,8 +1,7 @@
 """The contents of `plan`'s output folder. A later call with the same settings and starts adds its policies to them."""
 
 import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,13 +9,15 @@ import numpy as np
 from pydantic import BaseModel
 
 from cache import files
+from cache.atek import read_spans
 from cache.errors import DataError
 from cache.store import differences
 from cache.transforms import write_transforms
 from stages.familiarity import familiarity
 from stages.plan_job import PlanJob
-from stages.plan_parts import PARTS, Part
+from stages.plan_parts import Part, part_url
 from stages.plan_results import Rollouts, plot, summarise
+from stages.wording import listing
 
 RESULTS_VERSION = 1
 RESULTS, PLOT = "plan.json", "plan.png"
@@ -46,6 +47,7 @@ class Comparison:
         self._old, self._replacing = _Results(), False
         if files.exists(self._url):
             self._read()
+            self._compare_scenes(shards)
         elif files.exists(picture := files.join(job.out, PLOT)) and not overwrite:
             raise DataError(f"{picture} belongs to no comparison; use another --out, or --overwrite")
 
@@ -62,12 +64,32 @@ class Comparison:
         else:
             self._replace_for(changes)
 
+    def _compare_scenes(self, shards: Sequence[str]) -> None:
+        """Shards under other names may be the same ones, moved. That shows before any work is done."""
+        if self._old.shards in ("", self._new.shards):
+            return
+        old, new = {rollout["scene"] for rollout in self._old.starts().values()}, set()
+        for shard in shards:
+            with suppress(DataError):  # It will fail again, and be named then.
+                new |= set(filter(self._job.wants, read_spans(shard)))
+        if new and new < old:
+            raise DataError(
+                f"{self._url} also has rollouts in {listing(sorted(old - new))}, which --shards does not name; "
+                "use another --out"
+            )
+        self._replace_for(["it starts from other scenes"] if new and new != old else [])
+
     def _replace_for(self, changes: list[str]) -> None:
         if changes and not self._overwrite:
             raise DataError(
                 f"{self._url} holds another comparison ({'; '.join(changes)}); use another --out, or --overwrite"
             )
         self._replacing |= bool(changes)
+
+    @property
+    def lost_policies(self) -> list[str]:
+        """Those that go with the comparison that this one replaces."""
+        return sorted(self._old.rollouts.keys() - self._parts.keys()) if self._replacing else []
 
     @property
     def has_rollouts(self) -> bool:
@@ -85,7 +107,7 @@ class Comparison:
 
     def write(self, *, complete: bool) -> dict[str, Any]:
         """Write the results, the poses and the plot, and return the summary. `complete` is false if a shard failed."""
-        out, old, new = self._job.out, self._old, self._new
+        out, new = self._job.out, self._new
         if not self._replacing:
             self._replace_for(self._other_starts())
         if self._replacing and not complete:
@@ -107,7 +129,7 @@ class Comparison:
         document = self._heading | summary | results | {"checksum": files.digest_json(rollouts)}
         files.write_bytes(self._url, json.dumps(document, indent=1).encode())
         plot(summary, files.join(out, PLOT))
-        self._remove_unused(old.rollouts, rollouts, {name for names in parts.values() for name in names})
+        self._remove_unused(rollouts, parts)
         return summary
 
     def _other_starts(self) -> list[str]:
@@ -123,14 +145,16 @@ class Comparison:
         return []
 
     def _kept(self, complete: bool) -> _Results:
-        """The stored rows that stay. One of weights that its run no longer has says so in its name."""
+        """The stored rows that stay. One whose name has come to mean other weights gets its digest added."""
         kept, named = self._old.model_copy(deep=True), {policy.name: policy for policy in self._job.policies}
         for name, run in self._old.runs.items():
             present = named[name].digest if name in named else _weights_at(run["run"])
             earlier = f"{name.removesuffix('@' + run['digest'][:8])}@{run['digest'][:8]}"
-            if present in (None, run["digest"]) or earlier == name:
+            is_back = earlier == name and any(policy.digest == run["digest"] for policy in named.values())
+            if not is_back and (present in (None, run["digest"]) or earlier == name):
                 continue
-            is_replaced = self._overwrite and complete and name in named
+            is_retrained = name in named and named[name].run == run["run"]
+            is_replaced = complete and (is_back or (self._overwrite and is_retrained))
             for table in (kept.runs, kept.rollouts, kept.parts):
                 if (row := table.pop(name, None)) is not None and not is_replaced:
                     table[earlier] = row  # type: ignore[assignment]
@@ -157,20 +181,15 @@ class Comparison:
     def _poses_url(self, policy: str, key: str) -> str:
         return files.join(self._job.out, "poses", policy, key, "transforms.json")
 
-    def _remove_unused(self, before: Rollouts, now: Rollouts, parts: set[str]) -> None:
+    def _remove_unused(self, now: Rollouts, parts: dict[str, list[str]]) -> None:
         """Other files stay, even among the poses."""
-        for name, by_key in before.items():
+        for name, by_key in self._old.rollouts.items():
             for url in (self._poses_url(name, key) for key in by_key.keys() - now.get(name, {}).keys()):
                 files.remove(url)
                 files.remove_if_empty(files.parent(url))
             files.remove_if_empty(files.join(self._job.out, "poses", name))
-        for file in _part_files(self._job.out):
-            if file.removesuffix(".json") not in parts:
-                files.remove(files.join(self._job.out, PARTS, file))
-
-
-def _part_files(out: str) -> Iterator[str]:
-    return filter(re.compile(r"[0-9a-f]{32}\.json").fullmatch, files.list_folder(files.join(out, PARTS)))
+        for name in set().union(*self._old.parts.values()) - set().union(*parts.values()):
+            files.remove(part_url(self._job.out, name))
 
 
 def _weights_at(run: str) -> str | None:

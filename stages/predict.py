@@ -18,6 +18,7 @@ from models.candidates.sampling import propose_views
 from models.candidates.sight import FloorInSight
 from models.errors import InputError
 from models.oracle.index import MeshIndex
+from models.oracle.tiles import FAR
 from models.streams import random_stream
 from stages.history import starts_by_scene
 from stages.label_inputs import find_target
@@ -55,6 +56,8 @@ def rank_shard(
             continue
         try:
             sample = observer.known(start)
+            if views:
+                _require_near(views, sample["points"])
             accepted.append((start.snippet, sample, views or _proposed(start.snippet, sample, observer.labels)))
         except InputError as error:
             yield DataError(f"{shard}: snippet {start.snippet.key}: {error}")
@@ -76,6 +79,15 @@ def read_candidates(cameras: str, applied_transform: str | None) -> Views:
     except InputError as error:
         raise DataError(f"{cameras}: {error}") from None
     return views
+
+
+def _require_near(views: Views, points: np.ndarray) -> None:
+    positions = views.world_from_camera[:, :3, 3]
+    nearest_in_box = positions.clip(points.min(axis=0), points.max(axis=0))
+    if (gap := np.median(np.linalg.norm(positions - nearest_in_box, axis=1))) > FAR:
+        raise InputError(
+            f"most of the cameras stand {gap:,.0f} m or more from its points; are they in its world, in metres?"
+        )
 
 
 def _predict(scorer: Scorer, sample: Sample, views: Views) -> Prediction:

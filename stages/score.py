@@ -6,12 +6,13 @@ from contextlib import contextmanager
 import numpy as np
 
 from cache.errors import DataError
-from cache.meshes import load_points
-from cache.transforms import read_transforms
+from cache.meshes import Z_UP_FROM, load_points
+from cache.transforms import OTHER_AXES, read_transforms
 from models.cameras import Camera, views_by_camera
 from models.errors import InputError
 from models.oracle.elements import Region
 from models.oracle.oracle import Oracle, Scores
+from models.poses import invert, rigid
 from stages.feedback import SILENT, Feedback
 from stages.label_mesh import oracle_for
 from stages.label_settings import LabelSettings
@@ -43,6 +44,11 @@ def score_files(
         parts = [reconstruction.score(views.world_from_camera[chosen], camera) for camera, chosen in by_camera.items()]
         if not any(part.valid_pixels.any() for part in parts):
             raise InputError(f"no view sees {mesh}: {_why_blind(oracle, views.world_from_camera, by_camera)}")
+        if settings.check_alignment and np.median(views.world_from_camera[:, 2, 1]) > 0.7:
+            raise InputError(
+                "its cameras are upside down, as poses in OpenCV's axes would be: negate the second and third column "
+                "of each matrix. --no-check-alignment takes them as they are"
+            )
     order = np.argsort(np.concatenate(list(by_camera.values())))
     joined = dict(vars(parts[0]))
     for name in [name for name, value in joined.items() if np.ndim(value)]:
@@ -55,15 +61,18 @@ def _why_blind(oracle: Oracle, poses: np.ndarray, by_camera: dict[Camera, list[i
         some = ((other_poses[chosen[:8]], camera) for camera, chosen in by_camera.items())
         return any(oracle.index.render(views, camera, far=far)[0].any() for views, camera in some)
 
+    readings = {
+        "they had OpenCV's axes (negate the second and third column of each matrix)": poses @ OTHER_AXES,
+        "they were world-to-camera (invert each matrix)": invert(poses @ OTHER_AXES) @ OTHER_AXES,
+        "their world had y up": rigid(Z_UP_FROM["y"], [0, 0, 0]) @ poses,
+        "their positions were in centimetres": rigid(poses[:, :3, :3], poses[:, :3, 3] / 100),
+    }
+    causes = [cause for cause, other_poses in readings.items() if would_see(other_poses)]
     if would_see(poses, far=np.inf):
-        return f"it lies beyond their range of {oracle.far} m; are their positions in metres?"
-    if would_see(poses @ np.diag([1, -1, -1, 1])):
-        return (
-            "they look away from it, as poses in OpenCV's axes (y down, z forward) would. This format has y up and "
-            "z backward: negate the second and third column of each transform_matrix"
-        )
+        causes.append(f"it were not beyond their range of {oracle.far} m")
     distance = oracle.index.distance(poses[:, :3, 3]).min()
-    return f"the nearest stands {distance:.2f} m from it. Are they camera-to-world poses, in the mesh's world?"
+    hint = f"They would if {', or if '.join(causes)}" if causes else "Are they in the mesh's world?"
+    return f"the nearest stands {distance:.2f} m from it. {hint}"
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from models.devices import pick_device, torch_threads
 from models.errors import InputError
 from models.heads.base import Sample, to_device
 from models.heads.coral import class_probabilities, rank_score
-from models.upright import require_upright
+from models.upright import why_not_upright
 from stages.checkpoints import Checkpoint, read_checkpoint
 from stages.fit_binner import Location
 from stages.history import Histories, Start
@@ -99,7 +99,8 @@ class Scorer:
         poses = inputs["world_from_camera"]
         if self._check_upright:
             walked = inputs.get("trajectory", inputs["world_from_reference"][None])
-            require_upright(walked, poses if self._trained_on_upright_views else poses[:0])
+            if cause := why_not_upright(walked, poses if self._trained_on_upright_views else poses[:0]):
+                raise InputError(cause)
         parts = [torch.empty(0, self.record.binner.num_classes - 1)]
         for start in range(0, len(poses), VIEWS_AT_ONCE):
             inputs["world_from_camera"] = poses[start : start + VIEWS_AT_ONCE]

@@ -18,8 +18,8 @@ from models.oracle.index import MeshIndex
 from models.oracle.stray import separate_stray
 from models.simulator.flats import random_flat
 from models.simulator.recording import CAMERAS, Recording, record
-from models.simulator.scenes import Scene, dress_mesh, random_palette
-from models.simulator.walks import Ground, random_walk, survey
+from models.simulator.scenes import Scene, dress_mesh, floor_heights, random_palette
+from models.simulator.walks import Ground, random_walk, survey, survey_indoors
 from models.streams import random_stream
 from stages.synth_folder import finish_scene, scene_id, shard_ranges
 from stages.synth_settings import SynthSettings
@@ -86,11 +86,18 @@ def _users_scene(settings: SynthSettings, _stamp: object) -> tuple[Scene, MeshIn
             f"{url} lies too far out for a shard's float32 points, so the scenes have it moved by ({metres}) m."
         )
     try:
-        scene = dress_mesh(random_stream(settings.seed, "synth", "parts"), vertices, faces)
-        index = MeshIndex(scene.vertices, scene.faces, 1)
-        return scene, index, survey(index, scene.floor, only_indoors=True), notes
+        floors, index = floor_heights(vertices, faces), MeshIndex(vertices, faces, 1)
+        if (ground := survey_indoors(index, floors)) is None:
+            ground = survey(index, floors[0])
+            notes.append(f"{url} has no room to walk with walls round it at eye height, so the walks are in the open.")
     except InputError as error:
         raise DataError(f"{url}: {error}") from None
+    return (
+        dress_mesh(random_stream(settings.seed, "synth", "parts"), vertices, faces, ground.floor),
+        index,
+        ground,
+        notes,
+    )
 
 
 def _used(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:

@@ -69,8 +69,11 @@ def train(
         )
     _refuse_others(run, overwrite)
     # A run that replaces another grows in a folder of its own, and moves in when it has finished.
-    replaces = (overwrite and _holds_a_run(run)) or (resume and (run / SUCCESSOR).exists())
+    replaces = (overwrite and _holds_a_run(run)) or (resume and _holds_a_run(run / SUCCESSOR))
     folder = run / SUCCESSOR if replaces else run
+    if resume and not replaces and (run / SUCCESSOR).exists():
+        feedback.say("The run that was to replace this one had not finished an epoch, so this one goes on.")
+        files.remove(str(run / SUCCESSOR))
     last = resume_point(folder) if resume else None
     given = settings.model_dump(exclude_unset=True) if settings else {}
     if last:
@@ -87,12 +90,7 @@ def train(
     settings = with_defaults(head, given)
     data = load_training_data(cache_dir, head, settings, run, binner, split, feedback)
     with closing(data.examples):
-        try:
-            history = fit(data, folder, settings, last, feedback)
-        except (DataError, InputError):
-            if replaces and not _holds_a_run(folder):
-                files.remove(str(folder))
-            raise
+        history = fit(data, folder, settings, last, feedback)
     if replaces:
         _succeed(run)
     return history

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from cache.errors import DataError
 from cache.meshes import find_mesh
 from cache.records import UnitResult
 from cache.writer import commit
+from stages.units_history import Earlier
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Task:
 
     shard: str
     source: Source | None = None
-    earlier: tuple[str, ...] = ()
+    earlier: Earlier = field(default_factory=Earlier)
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,11 @@ def _hashed(url: str, size: int, stamp: str) -> Source:
     return Source(url, size, stamp, files.digest_file(url))
 
 
-def history_digest(earlier: Sequence[Source]) -> str | None:
-    return files.digest_json([source.digest for source in earlier]) if earlier else None
+def history_digest(earlier: Sequence[Source], interleaved: bool) -> str | None:
+    digests = [source.digest for source in earlier]
+    if interleaved:  # The first release took such shards' later snippets for history too.
+        digests.append("interleaved")
+    return files.digest_json(digests) if digests else None
 
 
 def run_task(
@@ -73,7 +77,8 @@ def run_task(
         return meshes[scene].url
 
     with clock.timed("hash"):
-        shard, earlier = identify(task.shard, task.source), [identify(url) for url in task.earlier]
+        shard, earlier = identify(task.shard, task.source), [identify(url) for url in task.earlier.shards]
+    history = history_digest(earlier, task.earlier.interleaved)
     result = stage.compute(task, mesh_of, threads)
     result.seconds |= clock.seconds
     for source in (shard, *earlier, *meshes.values()):
@@ -87,7 +92,7 @@ def run_task(
         shard=shard,
         started=started,
         meshes=meshes,
-        history=history_digest(earlier),
+        history=history,
         replacing=replacing,
     )
-    return inputs_digest(shard, meshes, history_digest(earlier), result.left_out)
+    return inputs_digest(shard, meshes, history, result.left_out)

@@ -1,7 +1,8 @@
 """Which shards come before which, for labels that take a scene's earlier snippets as already seen."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from cache import files
 from cache.atek import find_shards, read_spans
@@ -10,7 +11,14 @@ from cache.errors import DataError
 from cache.records import Moment, Spans
 
 
-def find_earlier(shards: Sequence[str], done: Mapping[str, Unit]) -> tuple[dict[str, tuple[str, ...]], dict[str, str]]:
+class Earlier(NamedTuple):
+    """The shards of one shard's history, in order. With `interleaved`, some of their snippets lie amid its own."""
+
+    shards: tuple[str, ...] = ()
+    interleaved: bool = False
+
+
+def find_earlier(shards: Sequence[str], done: Mapping[str, Unit]) -> tuple[dict[str, Earlier], dict[str, str]]:
     """The shards that come before each in any of its scenes, in order; and why some histories cannot be known.
 
     The shards beside the given ones count too, so that labels do not depend on how the work was divided among runs.
@@ -32,9 +40,14 @@ def find_earlier(shards: Sequence[str], done: Mapping[str, Unit]) -> tuple[dict[
         if reason := unreadable.get(files.parent(url)):
             failed[url] = f"{url}: its history may lie in a shard that cannot be read: {reason}"
 
-    def before(url: str) -> Iterator[str]:
-        for scene, own in spans[url].items():
-            yield from (other for span, other in sorted(holders[scene].items()) if span != own and span[0] < own[1])
+    def before(url: str) -> Earlier:
+        found, interleaved = [], False
+        for scene, (first, last) in spans[url].items():
+            for (start, end), other in sorted(holders[scene].items()):
+                if start < last and (start, end) != (first, last):
+                    found.append(other)
+                    interleaved |= end > first
+        return Earlier(tuple(dict.fromkeys(found)), interleaved)
 
-    earlier = {url: tuple(dict.fromkeys(before(url))) for url in shards if url in spans}
+    earlier = {url: before(url) for url in shards if url in spans}
     return earlier, {url: failed[url] for url in shards if url in failed}

@@ -13,7 +13,7 @@ from cache.store import StageSettings
 from models.parallel import thread_map
 from stages.feedback import Feedback
 from stages.units import Stage, Task, history_digest, identify
-from stages.units_history import find_earlier
+from stages.units_history import Earlier, find_earlier
 
 IO_THREADS = 16
 
@@ -63,7 +63,7 @@ def make_plan(
     owners = {source.digest: url for url, source in reversed(sources.items())}
     owners |= {source.digest: url for url, source in sources.items() if _is_at(catalog, source)}
     counted = {url: catalog.units[digest] for digest, url in owners.items() if digest in catalog.units}
-    earlier: dict[str, tuple[str, ...]] = {}
+    earlier: dict[str, Earlier] = {}
     if stage.history:
         earlier, without_history = find_earlier(shards, counted)
         plan.failed |= without_history
@@ -79,7 +79,9 @@ def make_plan(
         if url in by_url and by_url[url].shard.digest not in owners:
             plan.outdated.append((by_url[url], f"the shard {url} has other contents than it had"))
         candidates = by_digest.get(source.digest, []) if source else []
-        history = history_digest([sources.get(x) or identify(x) for x in earlier.get(url, ())]) if candidates else None
+        before, history = earlier.get(url, Earlier()), None
+        if candidates:
+            history = history_digest([sources.get(x) or identify(x) for x in before.shards], before.interleaved)
         for unit in (unit for unit in candidates if unit.fingerprint in settings.variants):
             assert source
             if change := inputs.change(unit, url, history):
@@ -91,7 +93,7 @@ def make_plan(
                     plan.amended.append(plan.done[url])
                 break
         else:
-            plan.tasks.append(Task(url, source, earlier.get(url, ())))
+            plan.tasks.append(Task(url, source, before))
     named = {by_url[url].shard.digest for url in shards if url in by_url} | owners.keys()
     plan.unnamed = [unit for digest, unit in catalog.units.items() if digest not in named]
     return plan

@@ -11,7 +11,7 @@ from cache import files, store, writer
 from cache.catalog import Catalog, Unit
 from cache.drop import drop_scenes, drop_stale_states
 from cache.errors import DataError
-from cache.join import mismatch_advice, mismatches
+from cache.join import Mismatch, mismatch_advice, mismatches
 from cache.store import DamageError, Ledger, StageSettings, differences
 from models.parallel import thread_map
 from stages.feedback import SILENT, Feedback
@@ -22,8 +22,6 @@ from stages.wording import counted, left_out_note, listing
 
 NOTE_INTERVAL = 10.0
 """Seconds for which a failure may stay out of the ledger, which is written whole."""
-
-_JOINED = ("label", "evl")
 
 
 @dataclass(frozen=True)
@@ -67,6 +65,7 @@ class StageRun:
             writer.amend(cache, stage.name, unit)
         if plan.amended:
             self._reread()
+        writer.sweep(self._catalog)
         self._deleted = _deleted(list(self._catalog.waiting().keys() - self._shards))
         self._write_ledger()
 
@@ -147,10 +146,9 @@ class StageRun:
     def finish(self) -> Summary:
         if self.tasks:
             self._reread()
-        held_back = self._replace() if self._overwrite else []
+        misfits = self._check_join() if self.tasks or self._overwrite else set()
+        held_back = self._replace(misfits) if self._overwrite else []
         self._fail_clashes(keep=bool(held_back))
-        if self.tasks or self._overwrite:
-            self._check_join()
         ours = self._own_units()
         self._sweep(ours, held_back=bool(held_back))
         self._write_ledger()
@@ -187,10 +185,10 @@ class StageRun:
         self._failed[url] = reason
         self._inputs.pop(url, None)
 
-    def _replace(self) -> list[str]:
+    def _replace(self, misfits: set[str]) -> list[str]:
         """Retire the old units whose successors stand. Returns why any others stay."""
         cache, name = self._cache, self._stage.name
-        retired, reasons = succession(self._catalog, self._own_units(), self._shards, self._settings)
+        retired, reasons = succession(self._catalog, self._own_units(), self._shards, self._settings, misfits)
         if reasons and self._replacing is not None:
             retired = []
         if retired:
@@ -211,7 +209,7 @@ class StageRun:
             return []
         scope = "all" if self._replacing is not None else "these scenes'"
         return [
-            f"Kept {scope} old {name} results, since they would be lost; the new ones wait for a rerun:",
+            f"Kept {scope} old {name} results, which would be lost. The new ones wait until this is mended or dropped:",
             *(f"  {reason}" for reason in reasons),
         ]
 
@@ -222,7 +220,8 @@ class StageRun:
         for url, unit in self._own_units().items():
             if clash := clashes.get(unit.name):
                 is_replaceable = not self._overwrite and clash.older.shard.url not in self._shards
-                self._fail(url, clash.reason + ("; pass --overwrite to replace the older unit" * is_replaceable))
+                advice = "; --overwrite replaces the older unit if it has the same snippets" if is_replaceable else ""
+                self._fail(url, clash.reason + advice)
                 refused.append(unit)
             elif unit.shard.url != url and self._inputs.get(unit.shard.url) == unit.inputs:
                 self._fail(url, repeated(url, unit.shard.url))
@@ -230,21 +229,32 @@ class StageRun:
             writer.withdraw(self._catalog, refused)
             self._reread()
 
-    def _check_join(self) -> None:
-        """Without --overwrite, what this run computed gives way to the other stage's snippets of the same keys."""
-        name = self._stage.name
-        catalogs = {stage: self._catalog if stage == name else Catalog.read(self._cache, stage) for stage in _JOINED}
-        refused: dict[str, Unit] = {}
-        for mismatch in mismatches(*catalogs.values()):
-            unit = mismatch.label if name == "label" else mismatch.evl
-            if self._overwrite or unit.shard.url not in self._inputs.keys() - self._skipped | refused.keys():
-                self._notes.append(f"The cache cannot be used as it is: {mismatch_advice(mismatch)}.")
+    def _check_join(self) -> set[str]:
+        """Fail the new units whose keys stand for other snippets in the other stage. Returns the old ones that do.
+
+        A shard that has changed must be redone by one stage first, so --overwrite lets that pass.
+        """
+        is_label, ours = self._stage.name == "label", self._own_units()
+        other = Catalog.read(self._cache, "evl" if is_label else "label").units.values()
+        new = [unit for unit in ours.values() if not self._catalog.counts(unit)]
+        found: list[Mismatch] = []
+        for units in (self._catalog.units.values(), new):
+            found += mismatches(self._cache, units, other) if is_label else mismatches(self._cache, other, units)
+        misfits, refused = set(), []
+        for pair in found:
+            unit = pair.label if is_label else pair.evl
+            url, is_same_file = unit.shard.url, pair.label.shard.url == pair.evl.shard.url
+            if ours.get(url) is not unit:
+                misfits.add(unit.name)
+            elif url in self._skipped or (self._overwrite and is_same_file):
+                self._notes.append(f"The cache cannot be used as it is: {mismatch_advice(pair)}.")
             else:
-                self._fail(unit.shard.url, mismatch_advice(mismatch))
-                refused[unit.shard.url] = unit
+                self._fail(url, mismatch_advice(pair))
+                refused.append(unit)
         if refused:
-            writer.withdraw(self._catalog, list(refused.values()))
+            writer.withdraw(self._catalog, refused)
             self._reread()
+        return misfits
 
     def _sweep(self, ours: dict[str, Unit], held_back: bool) -> None:
         """Delete the other results for the shards that are done. Those of other shards may be a running job's."""
@@ -253,7 +263,6 @@ class StageRun:
         digests = {unit.shard.digest for unit in settled.values()}
         unused = [unit for unit in catalog.found if not catalog.counts(unit)]
         writer.withdraw(catalog, [unit for unit in unused if unit.shard.url in settled or unit.shard.digest in digests])
-        writer.sweep(catalog)
 
 
 def _deleted(shards: list[str]) -> set[str]:

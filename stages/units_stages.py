@@ -30,7 +30,9 @@ def _has_stray(settings: LabelSettings, mesh: str) -> bool:
 def _label(settings: LabelSettings, device: str, task: Task, mesh_of: Callable[[str], str], threads: int) -> UnitResult:
     from stages.label import label_shard
 
-    return label_shard(task.shard, settings, mesh_of=mesh_of, earlier=task.earlier, device=device, threads=threads)
+    return label_shard(
+        task.shard, settings, mesh_of=mesh_of, earlier=task.earlier.shards, device=device, threads=threads
+    )
 
 
 def evl_stage(settings: EvlSettings, cache: str, shards: Sequence[str], device: str) -> Stage:

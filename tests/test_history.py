@@ -1,11 +1,14 @@
 """A snippet's history is its scene's earlier snippets, however they are packed and whoever asks."""
 
 import json
+from itertools import permutations
 
 import numpy as np
 import pytest
 
+from cache import files
 from cache.atek import read_shard
+from cache.catalog import Catalog
 from cache.meshes import encode_ply
 from cache.transforms import write_transforms
 from models.errors import InputError
@@ -70,3 +73,11 @@ def test_predict_finds_the_history_beside_the_shard(root, tmp_path):
     (result,) = json.loads(pipeline("predict", *inputs, "--json"))["snippets"]
     expected = np.sort(Scorer.load(root / "run").score(sample))[::-1]
     np.testing.assert_allclose([view["score"] for view in result["views"]], expected, rtol=0, atol=1e-7)
+
+
+def test_interleaved_shards_are_not_taken_for_the_first_releases_history(tmp_path):
+    """It took all of an earlier shard, later snippets too, and noted only the shards' digests."""
+    labelled(tmp_path, "shuffled")
+    shards = [files.digest_file(str(path)) for path in sorted(tmp_path.glob("data/*.tar"))]
+    last = Catalog.read(str(tmp_path / "cache"), "label").units[shards[0]]
+    assert last.history not in {files.digest_json(list(x)) for n in (1, 2) for x in permutations(shards, n)}

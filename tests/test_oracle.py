@@ -344,3 +344,12 @@ def test_score_asks_which_world_moved_poses_are_meant_in(tmp_path):
         assert "one of two worlds" in run_score(mesh, cloud, cameras).stderr
         found = json.loads(run_score(mesh, cloud, cameras, "--applied-transform", choice, "--json").stdout)
         np.testing.assert_allclose(found["rri"], labels(case, "surface"), atol=1e-5)
+
+
+def test_score_refuses_opencv_poses_that_see_the_wrong_side_of_a_room(tmp_path):
+    mesh, cloud, cameras = (str(tmp_path / name) for name in ("mesh.ply", "points.npy", "transforms.json"))
+    (tmp_path / "mesh.ply").write_bytes(encode_ply(room_mesh()))
+    np.save(cloud, room_mesh().vertices)
+    write_transforms(cameras, look([2, -4, 1.5], np.arange(3.0)) @ np.diag([1, -1, -1, 1]), CAMERA.to_array())
+    assert "upside down" in run_score(mesh, cloud, cameras).stderr
+    assert "best view" in run_score(mesh, cloud, cameras, "--no-check-alignment").stdout

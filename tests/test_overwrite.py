@@ -133,13 +133,38 @@ def test_volumes_of_another_walk_under_the_same_keys_do_not_join(project):
     assert f"other poses or points in {project.shards[2]} (`label`) than in {other}" in pipeline(*evl, status=1)
     assert contents(project.cache) == project.before
 
-    assert "cannot be used as it is" in pipeline(*evl, "--overwrite")
-    with pytest.raises(DataError, match="other poses or points"):
+    project.evl()
+    joined = contents(project.cache)
+    assert "other poses or points" in pipeline(*evl, "--overwrite", status=1)
+    label = "--meshes", project.data / "2", "--overwrite"
+    assert "is not named" not in project.label(*label, shards=other, status=1) and contents(project.cache) == joined
+    pipeline("drop", "--cache", project.cache, "--stage", "evl")
+    assert "is not named" in project.label(*label, shards=other, status=1) and contents(project.cache) == project.before
+
+
+def test_a_shard_that_one_stage_has_redone_is_named_until_the_other_has(project):
+    project.evl()
+    write_scene(project.data, "2", points=100, mesh=False)
+    assert "cannot be used as it is" in project.label("--overwrite")
+    with pytest.raises(DataError, match="two versions"):
         open_cache(project.cache)
     assert "intact" not in pipeline("verify", "--cache", project.cache, status=1)
     assert "mismatch" in pipeline("status", "--cache", project.cache)
-    project.evl("--overwrite")
-    assert len(open_cache(project.cache).keys_with("rri", "counts")) == 6
+
+
+def test_a_scenes_old_units_go_at_one_stroke(project, monkeypatch):
+    def discard_one(*arguments):
+        discard(*arguments)
+        raise KeyboardInterrupt
+
+    project.change_mesh()
+    discard = writer.discard
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "discard", discard_one)
+        project.label("--overwrite", status=130)
+    interrupted = contents(project.cache)
+    assert "0 shards computed" in project.label() and len(list(project.cache.glob("label/*/"))) == 3
+    assert interrupted == contents(project.cache) != project.before
 
 
 def test_the_same_snippets_join_however_they_are_packed(project):

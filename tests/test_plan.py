@@ -242,7 +242,10 @@ def test_a_failed_shard_keeps_the_rollouts_that_it_had(root, tmp_path):
     assert results(tmp_path / "out") == before
     (data / "0" / "scene_ply_0.ply").write_bytes(encode_ply(room_mesh(5)))
     assert "or its mesh has changed" in plan(root, tmp_path / "out", "oracle", shards=data).output
-    assert "other snippets" in plan(root, tmp_path / "out", "oracle", shards=data / "1").output
+    assert "does not name" in plan(root, tmp_path / "out", "oracle", "--overwrite", shards=data / "1").output
+    write_scene(data, "6", snippets=1)
+    refused = plan(root, tmp_path / "out", "oracle", "--store-states", tmp_path / "states", shards=data)
+    assert "other scenes" in refused.output and len(open_cache(tmp_path / "states")) == 0
 
 
 def test_an_interrupted_plan_goes_on_where_it_stopped(root, tmp_path, monkeypatch):
@@ -257,6 +260,7 @@ def test_an_interrupted_plan_goes_on_where_it_stopped(root, tmp_path, monkeypatc
     plan(root, tmp_path / "whole", "random,coverage")
     monkeypatch.setattr(Rollout, "take", counting)
     assert plan(root, tmp_path / "cut", "random,coverage").exit_code == 130
+    assert plan(root, tmp_path / "cut", "random").exit_code == 0
     for _ in range(2):
         assert plan(root, tmp_path / "cut", "random,coverage").exit_code == 0
         assert len(steps) == allowed + 3 * 2 * 2
@@ -280,7 +284,7 @@ def test_a_retrained_runs_old_row_does_not_pass_for_the_new(root, tmp_path):
     old, earlier = results(out)["rollouts"]["run"], f"run@{results(out)['runs']['run']['digest'][:8]}"
     old_poses = {path.parent.name: path.read_bytes() for path in out.rglob("transforms.json")}
     invoke(root, "train-from-cache", "--cache", root / "cache", "--out", run, "--epochs", 1, "--overwrite")
-    assert f"{earlier} has earlier weights" in plan(root, out, "random").output
+    assert f"{earlier} is {run} with the weights" in plan(root, out, "random").output
     assert list(results(out)["policies"]) == [earlier, "random"] and not (out / "poses" / "run").exists()
     plan(root, out, run)
     assert results(out)["rollouts"][earlier] == old != results(out)["rollouts"]["run"]
@@ -307,3 +311,12 @@ def test_the_interval_of_a_ratio_of_errors_is_that_of_resampled_ratios():
     summary = summarise({"oracle": courses(0.1, 1, 4), "coverage": courses(50, 1, 5)})
     ratio = summary["policies"]["oracle"]["error_over_coverage"]
     assert ratio["mean"] == pytest.approx(5.1 / 56) and ratio["interval"] == pytest.approx((0.1 / 50, 1))
+
+
+def test_two_runs_of_one_name_keep_a_row_each(root, tmp_path):
+    first, second, out = shutil.copytree(root / "run", tmp_path / "a/run"), tmp_path / "b/run", tmp_path / "out"
+    invoke(root, "train-from-cache", "--cache", root / "cache", "--out", second, "--epochs", 1)
+    for run in (first, second, first):
+        assert plan(root, out, run, "--overwrite", shards=root / "data/0").exit_code == 0
+    runs = results(out)["runs"]
+    assert sorted(run["run"] for run in runs.values()) == [str(first), str(second)] and runs["run"]["run"] == str(first)

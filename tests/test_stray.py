@@ -32,6 +32,10 @@ def plane(side, height=-0.05):
     return trimesh.Trimesh(corners, [[0, 1, 2], [0, 2, 3]])
 
 
+def tree(x, y):
+    return joined(box([0.3, 0.3, 3], [x, y, 1.5]), trimesh.creation.icosphere(2, 2).apply_translation([x, y, 4.5]))
+
+
 def spike(mesh):
     """Three faces from the corners of one of the mesh's own to a point far away."""
     a, b, c, tip = *mesh.faces[5], len(mesh.vertices)
@@ -43,12 +47,19 @@ STRAY = {
     "a ground plane, finely cut": lambda room: joined(room, plane(200).subdivide_to_size(5)),
     "a ground plane, small": lambda room: joined(room, plane(14)),
     "a ground plane, thick": lambda room: joined(room, box([200, 200, 1], [0, 0, -0.55])),
+    "a ground plane, very thick": lambda room: joined(room, box([200, 200, 3], [0, 0, -1.55])),
+    "a ground plane and scraps, trees": lambda room: joined(room, plane(200), tree(30, 20), tree(-40, 9), tree(5, -50)),
+    "a skybox, low": lambda room: joined(room, box([100, 100, 12], [0, 0, 5.9])),
+    "a skybox, two-sided": lambda room: joined(
+        room, sky := box([200] * 3, CENTRE), Mesh(sky.vertices, sky.faces[:, ::-1])
+    ),
+    "scraps, a billboard": lambda room: joined(room, box([0.01, 30, 10], [25, 0, 5])),
     "a skybox": lambda room: joined(room, box([400] * 3, CENTRE)),
     "a skybox, round": lambda room: joined(room, trimesh.creation.icosphere(4, 20).apply_translation(CENTRE)),
     "a skybox or backdrop, flat": lambda room: joined(room, box([0.1, 150, 40], [30, 0, 19])),
     "scraps": lambda room: joined(room, box([0.5] * 3, [40, 9, 1]), box([0.2] * 3, [2, -4, -30])),
     "spikes": spike,
-    "a skybox or backdrop and a ground plane and spikes": lambda room: joined(
+    "a skybox or backdrop and a ground plane and scraps and spikes": lambda room: joined(
         spike(room), plane(300), box([900] * 3, CENTRE), box([1] * 3, [0, 60, 3])
     ),
 }
@@ -94,11 +105,21 @@ def test_points_on_what_was_left_out_are_not_inaccurate():
         joined(box([60, 40, 9], [20, 10, 4.5]), box([4, 4, 4], [2, -4, 2])),  # a hall with a rack in one corner
         joined(box([20, 60, 25], [0, 0, 12.5]), *(box([8, 3, 3], [0, y, 1.5]) for y in range(-24, 25, 4))),  # a nave
         joined(box([80, 80, 4], [0, 0, 2]), box([3, 3, 3], [0, 0, 5.5])),  # a hut on a wide roof
+        joined(box([40, 30, 16], [2, -4, 8]), room_mesh()),  # an office in a tall hall
+        joined(box([40, 30, 0.2], [2, -4, -0.1]), box([40, 30, 0.2], [2, -4, 2.9]), room_mesh()),  # a parking deck
+        joined(plane(20), plane(20, 3), room_mesh()),  # a pavilion without its glass
         joined(plane(20), box([1, 1, 1], CENTRE)),  # no building at all
     ],
 )
 def test_buildings_of_unusual_shapes_stay_whole(building):
     assert Oracle(building.vertices, building.faces, "faces").left_out is None
+
+
+def test_a_walk_on_what_was_left_out_is_refused():
+    hall = joined(box([100, 100, 12], [0, 0, 5.9]), room_mesh())
+    on_its_floor = np.random.default_rng(0).uniform([10, 10, -0.1], [20, 20, -0.1], (100, 3))
+    with pytest.raises(ValueError, match=r"100% of the points.*--keep-stray"):
+        Oracle(hall.vertices, hall.faces).begin(on_its_floor).require_alignment()
 
 
 def test_the_outside_meshes_stay_whole(shared_data):
@@ -128,7 +149,7 @@ def test_label_says_what_it_left_out_and_can_keep_it(tmp_path):
     assert best("plane") == pytest.approx(best("clean"), abs=1e-5) and best("kept") < best("clean") / 5
 
 
-@pytest.mark.parametrize("outside", [plane(200, -0.02), plane(9.9, -0.02), box([400] * 3, CENTRE)])
+@pytest.mark.parametrize("outside", [plane(200, -0.02), plane(9.9, -0.02), plane(9.9, -0.4), box([400] * 3, CENTRE)])
 @pytest.mark.parametrize("roof", [True, False])
 def test_walks_stay_indoors(tmp_path, outside, roof):
     room = room_mesh()

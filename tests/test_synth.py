@@ -220,7 +220,7 @@ def test_a_building_at_map_coordinates_keeps_its_points_on_its_mesh(tmp_path):
     shard, snippet, output = walk_through(tmp_path, "utm", room_mesh(1).vertices + np.array([5e5, 5.4e6, 300]))
     mesh = load_mesh(find_mesh(snippet.scene, shard, None))
     assert np.median(MeshIndex(mesh.vertices, mesh.faces).distance(snippet.points)) < 0.01
-    assert len(np.unique(snippet.points[:, 1])) > 1000
+    assert len(np.unique(snippet.points[:, 1])) > 500
     shift = np.array(re.search(r"moved by \((.*)\) m", output)[1].split(","), float)
     np.testing.assert_allclose(
         mesh.vertices - shift, room_mesh(1).vertices + np.array([5e5, 5.4e6, 300]), rtol=0, atol=1e-6

@@ -20,7 +20,7 @@ from pipeline.cli import main
 from stages.train import train
 from stages.train_loop import Trainer
 from stages.train_settings import TrainSettings
-from tests.samples import POSES, make_sample, write_cache
+from tests.samples import CAMERA, POSES, make_sample, write_cache
 from tests.shards import make_snippet, members_of, room_mesh, write_scene, write_tar
 
 
@@ -297,6 +297,8 @@ def test_a_run_stays_until_its_successor_has_finished(cache, run, tmp_path, monk
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     flags = "train-from-cache", "--cache", cache, "--head", "vin-v1", "--epochs", 2, "--out", folder
     call(*flags, "--overwrite", "--learning-rate", 1e30, fails=True)
+    assert "this one goes on" in call("train-from-cache", "--cache", cache, "--out", folder, "--resume").stderr
+    before = {path: content for path, content in before.items() if "tensorboard" not in path.parts}
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "run_epoch", interrupted)
         call(*flags, "--overwrite", fails=True)
@@ -328,6 +330,10 @@ def test_scorer_refuses_what_is_not_upright(run, seed):
         scorer.score(sample | {name: sample[name] @ opengl for name in ("trajectory", "world_from_reference")})
     with pytest.raises(InputError, match="on their side"):
         scorer.score(sample, sample["world_from_camera"] @ SENSOR_FROM_UPRIGHT)
+    with pytest.raises(InputError, match="look straight up"):
+        scorer.score(sample, sample["world_from_camera"] @ rigid([[0, -1, 0], [0, 0, -1], [1, 0, 0]], [0, 0, 0]))
+    at_a_table = look(sample["trajectory"][:, :3, 3], 0.0, -1.0)
+    scorer.score(sample | {"trajectory": at_a_table, "world_from_reference": at_a_table[-1]}, at_a_table)
     straight_down = look(sample["world_from_camera"][:, :3, 3], np.pi / 2, -np.pi / 2)
     assert len(scorer.score(sample, straight_down)) == len(Scorer.load(run, check_upright=False).score(sample | turned))
 
@@ -359,3 +365,10 @@ def test_drawn_views_do_not_stand_behind_a_blank_wall(run, tmp_path):
     ]
     positions = np.array([view["world_from_camera"] for view in result["views"]])[:, :3, 3]
     assert len(positions) == 60 and positions[:, 1].max() < 0.6 and positions[:, 1].min() < -1
+
+
+def test_predict_refuses_cameras_of_another_world(run, tmp_path):
+    (shard,) = write_scene(tmp_path, mesh=False)
+    write_transforms(tmp_path / "cm.json", look([[200, -450, 150]], 0.0), CAMERA.to_array())
+    refused = call("predict", "--run", run, "--shards", shard, "--cameras", tmp_path / "cm.json", fails=True)
+    assert "are they in its world, in metres?" in refused.stderr and not refused.stdout

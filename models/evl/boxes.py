@@ -2,10 +2,9 @@
 
 import numpy as np
 from scipy.ndimage import maximum_filter
-from scipy.spatial.transform import Rotation
 
 from models.evl.grid import LENGTH, voxel_centres
-from models.poses import UP, rigid
+from models.poses import UP, direction, rigid
 
 MIN_SCORE, MAX_BOXES = 0.2, 128
 
@@ -19,7 +18,9 @@ def decode_boxes(
     voxels = np.flatnonzero(_peaks(cent_pr, 2 * radius + 1) & (cent_pr >= MIN_SCORE))
     z, y, x = np.unravel_index(voxels[np.argsort(-cent_pr.flat[voxels], kind="stable")[:MAX_BOXES]], cent_pr.shape)
     size, offset, yaw = np.split(bbox_pr[:, z, y, x].T, [3, 6], axis=1)
-    voxel_from_object = rigid(Rotation.from_rotvec(yaw * UP).as_matrix(), voxel_centres(side)[z, y, x] - offset)
+    ahead = direction(yaw[:, 0].astype(np.float64), 0)
+    axes = np.stack([ahead, np.cross(UP, ahead), np.broadcast_to(UP, ahead.shape)], axis=-1)
+    voxel_from_object = rigid(axes, voxel_centres(side)[z, y, x] - offset)
     return {
         "box_world_from_object": world_from_voxel @ voxel_from_object,
         "box_size": np.ascontiguousarray(size),

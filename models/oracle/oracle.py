@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from models.cameras import Camera
 from models.errors import InputError
 from models.oracle import checks
-from models.oracle.alignment import require_alignment
+from models.oracle.alignment import ON_MESH, MisalignedError, require_alignment
 from models.oracle.devices import engine_class
 from models.oracle.elements import Completeness, Crop, Region, elements_of
 from models.oracle.index import MeshIndex
@@ -133,7 +133,16 @@ class Reconstruction:
 
     def require_alignment(self, up: str = "z", scale: float = 1.0) -> None:
         """Raise `InputError`, with a diagnosis, unless the first points lie on the mesh, which was read so."""
-        require_alignment(self._oracle.distance, self._points, up, scale)
+        oracle = self._oracle
+        require_alignment(oracle.distance, self._points, up, scale)
+        if oracle.left_out:
+            some = self._points[:: len(self._points) // 2000 + 1]
+            share = np.mean((oracle.distance(some) < ON_MESH) & (oracle.index.distance(some) > ON_MESH))
+            if share > 1 / 3:
+                raise MisalignedError(
+                    f"{share:.0%} of the points lie on surface that was taken for no part of the building "
+                    f"({oracle.left_out}); if it is one, pass --keep-stray"
+                )
 
     def score(self, world_from_camera: ArrayLike, camera: Camera) -> Scores:
         """What each of the views (N, 4, 4) would add, on its own."""

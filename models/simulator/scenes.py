@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from models.errors import InputError
-from models.oracle.parts import connected_parts
+from models.oracle.faces import components
 from models.poses import rigid
 from models.simulator import materials
 from models.simulator.materials import Material
@@ -37,17 +37,9 @@ class Scene:
     floor: float
 
 
-def dress_mesh(rng: Generator, vertices: np.ndarray, faces: np.ndarray) -> Scene:
+def dress_mesh(rng: Generator, vertices: np.ndarray, faces: np.ndarray, floor: float) -> Scene:
     """Paints a bare mesh. Connected parts of furniture's size become objects, and larger ones blank walls."""
-    _, depth, height = np.ptp(vertices, axis=0)
-    if not 1 < height < 200 or depth < 4.5 < height:
-        sides = " x ".join(f"{side:.3g}" for side in np.ptp(vertices, axis=0))
-        raise InputError(f"the mesh measures {sides} m, which is not like a building with z up; {MESH_HINT}")
-    normals = area_vectors(vertices, faces)
-    is_level = np.abs(normals[:, 2]) > 0.95 * np.linalg.norm(normals, axis=1)
-    heights = vertices[faces, 2].mean(axis=1)
-    floor = _floor_height(heights[is_level], np.abs(normals[is_level, 2]))
-
+    heights, areas = _level_areas(vertices, faces)
     part = _connected_parts(vertices, faces)
     order = np.argsort(part, kind="stable")
     starts = np.flatnonzero(np.diff(part[order], prepend=-1))
@@ -57,7 +49,7 @@ def dress_mesh(rng: Generator, vertices: np.ndarray, faces: np.ndarray) -> Scene
     is_object = ~is_building & (np.median(size, axis=1) > 0.25)
 
     face_material = np.where(is_building, rng.integers(1, 8, len(size)), rng.integers(8, 64, len(size)))[part]
-    face_material[is_level & is_building[part] & (np.abs(heights - floor) < 0.05)] = 0
+    face_material[(areas > 0) & is_building[part] & (np.abs(heights - floor) < 0.05)] = 0
     objects = [SceneObject("other", rigid(np.eye(3), low[n] + size[n] / 2), size[n]) for n in np.flatnonzero(is_object)]
     face_object = np.where(is_object, np.cumsum(is_object) - 1, -1)[part]
     return Scene(vertices, faces, random_palette(rng), face_material, objects, face_object, floor)
@@ -70,19 +62,33 @@ def random_palette(rng: Generator) -> list[Material]:
     return palette + [surfaces[kind](rng) for kind in rng.choice(4, 56, p=[0.35, 0.3, 0.25, 0.1])]
 
 
-def _floor_height(heights: np.ndarray, areas: np.ndarray) -> float:
-    """The top of the lowest large level surface; a slab has one face below and one above."""
+def floor_heights(vertices: np.ndarray, faces: np.ndarray) -> list[float]:
+    """Where a building's floor may be: the top of the lowest large level surface, then the largest other levels."""
+    _, depth, height = np.ptp(vertices, axis=0)
+    if not 1 < height < 200 or depth < 4.5 < height:
+        sides = " x ".join(f"{side:.3g}" for side in np.ptp(vertices, axis=0))
+        raise InputError(f"the mesh measures {sides} m, which is not like a building with z up; {MESH_HINT}")
+    heights, areas = _level_areas(vertices, faces)
     if areas.sum() < 1:
         raise InputError(f"the mesh has no level floor to walk on; {MESH_HINT}")
     level = np.rint((heights - heights.min()) / 0.05).astype(int)
     area = np.bincount(level, areas)
     large = np.flatnonzero(area > 0.3 * area.max())
-    chosen = level == large[large <= large[0] + 6][-1]
-    return float(np.average(heights[chosen], weights=areas[chosen]))
+    lowest = large[large <= large[0] + 6][-1]  # A slab has one face below and one above.
+    others = [other for other in np.argsort(-area)[:6] if other != lowest and area[other] >= 2]
+    return [float(np.average(heights[level == x], weights=areas[level == x])) for x in (lowest, *sorted(others))]
+
+
+def _level_areas(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each face's height, and its area if it is level or else 0."""
+    normals = area_vectors(vertices, faces)
+    is_level = np.abs(normals[:, 2]) > 0.95 * np.linalg.norm(normals, axis=1)
+    return vertices[faces, 2].mean(axis=1), np.abs(normals[:, 2]) * is_level
 
 
 def _connected_parts(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """(F,) part numbers from 0 without gaps. Vertices at one place count as one, since STL shares none."""
     rows = np.ascontiguousarray(vertices + 0.0)
     corners = np.unique(rows.view(f"V{3 * rows.itemsize}").ravel(), return_inverse=True)[1][faces]
-    return connected_parts(corners)
+    lowest = components(len(vertices), np.repeat(corners[:, 0], 2), corners[:, 1:].ravel())
+    return np.unique(lowest[corners[:, 0]], return_inverse=True)[1]

@@ -1,5 +1,7 @@
 """A person exploring a scene on foot: where they can stand, the way they take, and how their head moves."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +22,7 @@ _CELL = 0.1
 _MAX_SIDE = 50.0
 _STEP = 0.05
 _TOP_SPEED = 1.2
-_SIGHT_LINES, _ROOF_SHELTER, _INDOORS = 16, 0.3, 0.8
+_SIGHT_LINES, _ROOF_SHELTER, _INDOORS, _MOSTLY_INDOORS = 16, 0.3, 0.8, 0.55
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,18 @@ class Ground:
     floor: float
 
 
-def survey(index: MeshIndex, floor: float, only_indoors: bool = False) -> Ground:
-    """The largest connected stretch of floor that lies among walls or furniture.
+def survey_indoors(index: MeshIndex, floors: Sequence[float]) -> Ground | None:
+    """For a mesh that may have ground outside: the first of `floors` with about as much room indoors as any."""
+    grounds = []
+    for floor in floors:
+        with suppress(InputError):
+            grounds.append(survey(index, floor, only_indoors=True))
+    most = max((len(ground.places) for ground in grounds), default=0)
+    return next((ground for ground in grounds if len(ground.places) >= 0.3 * most), None)
 
-    `only_indoors` is for a mesh that may have ground outside its walls.
-    """
+
+def survey(index: MeshIndex, floor: float, only_indoors: bool = False) -> Ground:
+    """The largest connected stretch of floor that lies among walls or furniture."""
     low, high = np.clip(index.bounds, index.origin - _MAX_SIDE / 2, index.origin + _MAX_SIDE / 2)[:, :2]
     grid = np.stack(
         np.meshgrid(
@@ -57,7 +66,7 @@ def survey(index: MeshIndex, floor: float, only_indoors: bool = False) -> Ground
             free[free] = clearance(free, height) > BODY_RADIUS
     obstacles = has_floor & ~free
     if only_indoors and free.any():
-        free[free] = _indoors(index, np.insert(grid[free], 2, floor + _BODY_HEIGHTS[0], axis=1))
+        free = _indoors(index, grid, free, floor)
     sheltered = free & (distance_transform_edt(~obstacles) * _CELL < 2.5) & obstacles.any()
     regions = label(free)[0]
     sizes = np.bincount(regions[sheltered], minlength=1)
@@ -79,16 +88,23 @@ def survey(index: MeshIndex, floor: float, only_indoors: bool = False) -> Ground
     return Ground(grid[free], steps.tocsr(), goals, floor)
 
 
-def _indoors(index: MeshIndex, eyes: np.ndarray) -> np.ndarray:
-    """Which places (P, 3) have walls nearly all round, or a roof and walls on most sides.
+def _indoors(index: MeshIndex, grid: np.ndarray, free: np.ndarray, floor: float) -> np.ndarray:
+    """The free cells that have walls nearly all round, and those joined to them that have walls on most sides.
 
-    Outside a building, even in its corners, a quarter of the horizon is open. A mesh that is open on more sides than
-    that, such as a stage set, has its most sheltered places taken.
+    Beside a building half of the horizon is open, and a quarter even in its corners. A roof counts as some wall.
     """
+    eyes = np.insert(grid[free], 2, floor + _BODY_HEIGHTS[0], axis=1)
+
+    def reach(ray: np.ndarray) -> np.ndarray:
+        return index.cast(eyes, np.broadcast_to(ray, eyes.shape))[0]
+
     around = direction(np.linspace(0, 2 * np.pi, _SIGHT_LINES, endpoint=False) + 0.1, 0.0)
-    is_hit = [np.isfinite(index.cast(eyes, np.broadcast_to(ray, eyes.shape))[0]) for ray in (UP, *around)]
-    shelter = np.mean(is_hit[1:], axis=0) + _ROOF_SHELTER * is_hit[0]
-    return shelter >= min(_INDOORS, np.quantile(shelter, 0.95) - 2 / _SIGHT_LINES)
+    walls = np.mean([np.isfinite(reach(ray)) for ray in around], axis=0)
+    stands_on_top = reach(-UP) > _BODY_HEIGHTS[0] - 0.1  # A lawn may run on under the house's own floor.
+    shelter = np.zeros(free.shape)
+    shelter[free] = (walls + _ROOF_SHELTER * np.isfinite(reach(UP))) * stands_on_top
+    regions = label(shelter > _MOSTLY_INDOORS)[0]
+    return np.isin(regions, regions[shelter >= _INDOORS])
 
 
 def random_walk(rng: Generator, ground: Ground, index: MeshIndex, frames: int) -> np.ndarray:

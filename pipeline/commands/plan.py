@@ -139,9 +139,12 @@ def compare_policies(
     if not comparison.has_rollouts:
         fail_for(problems or [f"no scene of these shards is in the {job.plan.split} split"])
     try:
-        return comparison.write(complete=not failures), problems
+        summary = comparison.write(complete=not failures)
     except DataError as error:
         raise DataError("\n".join(abridged([str(error), *problems]))) from error
+    if comparison.lost_policies:
+        click.echo(f"The comparison that was replaced also had {', '.join(comparison.lost_policies)}.", err=True)
+    return summary, problems
 
 
 def format_summary(summary: dict[str, Any]) -> str:
@@ -167,7 +170,7 @@ def format_summary(summary: dict[str, Any]) -> str:
         lines.append(f"Left out: {counted(summary['unshared_starts'], 'start')} that not every policy has.")
     for name, run in summary["runs"].items():
         if name.endswith(f"@{run['digest'][:8]}"):
-            lines.append(f"{name} has earlier weights of {run['run']}.")
+            lines.append(f"{name} is {run['run']} with the weights that it had when it ran.")
         if run["training_scenes"]:
             lines.append(f"{name} trained in the buildings of {len(run['training_scenes'])} of these scenes.")
     return "\n".join(lines)

@@ -49,6 +49,8 @@ def command(
 
     Drawn candidates keep clear of the snippet's points, and stand only where its cameras saw that no wall is.
     """
+    if applied_transform and not cameras:
+        raise click.UsageError("--applied-transform says how to read --cameras, which is not given")
     from cache.atek import find_shards
     from stages.observer import Observer
     from stages.predict import rank_shard, read_candidates
@@ -64,7 +66,7 @@ def command(
     results, problems = [], list(without_history.values())
     for url in track([url for url in urls if url not in without_history], "predict"):
         try:
-            for outcome in rank_shard(url, scorer, observer, views, keys, earlier.get(url, ())):
+            for outcome in rank_shard(url, scorer, observer, views, keys, earlier[url].shards if earlier else ()):
                 if isinstance(outcome, DataError):
                     problems.append(str(outcome))
                 else:
