@@ -21,7 +21,7 @@ PACKINGS = {
     "by scene": ["a0 a1", "a2", "b0", "b1 b2"],
     "by time": ["a0 b0", "a1 b1", "a2 b2"],
     "running on": ["a0 a1", "a2 b0", "b1 b2"],
-    "shuffled": ["a2 b1", "a0 b2 a1", "b0"],
+    "shuffled": ["a2 b1 a0", "a1 b2", "b0"],
 }
 
 
@@ -79,5 +79,5 @@ def test_interleaved_shards_are_not_taken_for_the_first_releases_history(tmp_pat
     """It took all of an earlier shard, later snippets too, and noted only the shards' digests."""
     labelled(tmp_path, "shuffled")
     shards = [files.digest_file(str(path)) for path in sorted(tmp_path.glob("data/*.tar"))]
-    last = Catalog.read(str(tmp_path / "cache"), "label").units[shards[0]]
+    last = Catalog.read(str(tmp_path / "cache"), "label").units[shards[1]]
     assert last.history not in {files.digest_json(list(x)) for n in (1, 2) for x in permutations(shards, n)}
