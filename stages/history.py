@@ -1,5 +1,6 @@
 """A scene's earlier snippets, counted as already seen."""
 
+import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -51,15 +52,14 @@ def starts_by_scene(snippets: Iterable[Snippet], earlier: Sequence[str] | None) 
 
 
 def _with_history(own: list[Snippet], earlier: Sequence[str]) -> list[Start]:
-    history, in_between, keys = History(), [], {snippet.key for snippet in own}
-    for snippet in (snippet for url in earlier for snippet in read_shard(url)):
-        if snippet.scene != own[0].scene or snippet.key in keys:
-            continue
-        if snippet.moment < own[0].moment:
-            history.add(snippet)
-        elif snippet.moment < own[-1].moment:  # Shuffled shards interleave.
-            in_between.append(snippet)
-    starts = map(history.add, sorted([*own, *in_between], key=lambda snippet: snippet.moment))
+    history, keys = History(), {snippet.key for snippet in own}
+
+    def is_history(snippet: Snippet) -> bool:
+        return snippet.scene == own[0].scene and snippet.key not in keys and snippet.moment < own[-1].moment
+
+    # Shuffled shards interleave, and merging holds only one snippet of each in memory.
+    others = (filter(is_history, read_shard(url)) for url in earlier)
+    starts = map(history.add, heapq.merge(own, *others, key=lambda snippet: snippet.moment))
     return [start for start in starts if start.snippet.key in keys]
 
 
