@@ -24,10 +24,12 @@ from pathlib import Path
 
 import numpy as np
 
-from cache.atek import find_shards, read_shard
-from cache.atek_layout import snippet_key
-from cache.atek_writer import snippet_members, write_members
 from pipeline import open_cache
+from pipeline.cache.sources.atek.layout import snippet_key
+from pipeline.cache.sources.atek.writer import snippet_members, write_members
+from pipeline.cache.sources.registry import find_shards
+from pipeline.models.simulator.aria import DEVICE_FROM_RGB
+from pipeline.stages.observe.reading import read_shard
 
 
 def python(*arguments):
@@ -52,7 +54,9 @@ def copy_shard(shard, folder, copies):
     for copy in range(copies):
         renamed = [replace(x, scene=str(copy), key=snippet_key(str(copy), n)) for n, x in enumerate(snippets)]
         with (folder / f"{copy}.tar").open("wb") as file:
-            write_members(file, [member for snippet in renamed for member in snippet_members(snippet).items()])
+            write_members(
+                file, [member for snippet in renamed for member in snippet_members(snippet, DEVICE_FROM_RGB).items()]
+            )
 
 
 def megabytes(folder):

@@ -21,14 +21,15 @@ from pathlib import Path
 
 import numpy as np
 
-from cache import atek_layout as layout
-from cache.atek import find_shards, read_shard
-from cache.atek_tensors import encode_tensor
-from cache.atek_writer import write_members
-from cache.meshes import encode_ply
-from cache.records import Mesh
-from stages.synth import synth_scene
-from stages.synth_settings import SynthSettings
+from pipeline.cache.meshes.ply import encode_ply
+from pipeline.cache.records import Mesh
+from pipeline.cache.sources.atek import layout
+from pipeline.cache.sources.atek.tensors import encode_tensor
+from pipeline.cache.sources.atek.writer import write_members
+from pipeline.cache.sources.registry import find_shards
+from pipeline.stages.observe.reading import read_shard
+from pipeline.stages.synth.scene import synth_scene
+from pipeline.stages.synth.settings import SynthSettings
 
 LOADERS = {
     "load_mesh": "from cache.meshes import load_mesh; load_mesh(path)",

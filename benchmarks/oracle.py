@@ -20,16 +20,16 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import KDTree
 
-from cache.meshes import load_mesh
-from models.cameras import camera_from_array
-from models.candidates.sampling import propose_views
-from models.candidates.settings import CandidateSettings
-from models.oracle.index import MeshIndex
-from models.simulator.flats import random_flat
-from models.simulator.walks import random_walk, survey
 from pipeline import Oracle, Pinhole, open_cache
-from tests import plain_oracle as plain
+from pipeline.cache.meshes.loading import load_mesh
+from pipeline.models.candidates.sampling import propose_views
+from pipeline.models.candidates.settings import CandidateSettings
+from pipeline.models.geometry.cameras import camera_from_array
+from pipeline.models.mesh.index import MeshIndex
+from pipeline.models.simulator.flats import random_flat
+from pipeline.models.simulator.walks import random_walk, survey
 from tests.conftest import SHARED_DATA
+from tests.support.plain import oracle as plain
 
 CAMERA = Pinhole(120, 120, 51.6, 51.6, 59.5, 59.5)
 

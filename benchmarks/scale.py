@@ -18,15 +18,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cache import atek_layout as layout
-from cache.reader import open_cache
-from cache.records import UnitResult
-from stages.cache_evl_settings import EvlSettings
-from stages.label_settings import LabelSettings
-from stages.units import Task
-from stages.units_run import StageRun
-from stages.units_stages import evl_stage, label_stage
-from tests.shards import write_scene
+from pipeline.cache.opening import open_cache
+from pipeline.cache.records import UnitResult
+from pipeline.cache.sources.atek import layout
+from pipeline.cache.sources.base import mesh_name
+from pipeline.stages.label.stage import label_stage
+from pipeline.stages.observe.settings import LabelSettings
+from pipeline.stages.units.run import StageRun
+from pipeline.stages.units.task import Task
+from pipeline.stages.volumes.settings import EvlSettings
+from pipeline.stages.volumes.stage import evl_stage
+from tests.support.shards import write_scene
 
 SHARDS_A_SCENE = 6
 MEASURED = """
@@ -35,9 +37,9 @@ atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1
 if sys.argv[1] != "first-step":
     from pipeline.cli import main
     main()
-from models.heads.registry import settings_class
-from stages.feedback import Feedback
-from stages.train import train
+from pipeline.models.heads.registry import settings_class
+from pipeline.stages.feedback import Feedback
+from pipeline.stages.train.run import train
 
 def progress(description, total):
     return contextlib.nullcontext(lambda steps=1, note="": description == "train" and steps and sys.exit())
@@ -56,14 +58,14 @@ def fill(folder, snippets):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f"shard {shard} of scene {scene}")
             if shard == "0":
-                (path.parent / layout.mesh_name(scene)).write_text(f"mesh of scene {scene}")
+                (path.parent / mesh_name(scene)).write_text(f"mesh of scene {scene}")
         shards.append(str(path))
     (real,) = write_scene(folder / "real", snippets=1, frames=20, points=100)
     for stage in (
         label_stage(LabelSettings(), None, "cpu"),
         evl_stage(EvlSettings(evidence_only=True), cache, [], "cpu"),
     ):
-        made = stage.compute(Task(str(real)), lambda scene: str(real.parent / layout.mesh_name(scene)), 1)
+        made = stage.compute(Task(str(real)), lambda scene: str(real.parent / mesh_name(scene)), 1)
         run = StageRun(cache, replace(stage, compute=partial(copies, made, stage.name == "label")), shards)
         for task in run.tasks:
             run.note(task, run.work(task, 1), None)

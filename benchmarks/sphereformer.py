@@ -18,8 +18,9 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import torch
 
-from models.poses import direction
-from pipeline.sphereformer import SphereFormerSegmentation, WindowedRelPosAttention
+from pipeline.models.geometry.poses import direction
+from pipeline.models.sphereformer.attention import WindowedRelPosAttention
+from pipeline.models.sphereformer.unet import SphereFormerSegmentation
 
 
 def seconds(work, device):

@@ -17,10 +17,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 
-from models.heads.registry import HEADS, settings_class
-from stages.feedback import Feedback
-from stages.train import HISTORY, train
-from stages.train_settings import TrainSettings
+from pipeline.models.heads.registry import HEADS, settings_class
+from pipeline.stages.feedback import Feedback
+from pipeline.stages.runs.history import HISTORY
+from pipeline.stages.runs.settings import TrainSettings
+from pipeline.stages.train.run import train
 
 
 class Stop(Exception):

@@ -19,12 +19,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.oracle import best_of
-from cache.meshes import load_mesh
-from models.cameras import camera_from_array
-from models.heads.sightline_settings import SightlineSettings
-from models.metrics import RANKING_METRICS
-from models.parallel import thread_map, usable_cores
 from pipeline import Oracle, Scorer, open_cache
+from pipeline.cache.meshes.loading import load_mesh
+from pipeline.models.compute.threads import thread_map, usable_cores
+from pipeline.models.geometry.cameras import camera_from_array
+from pipeline.models.heads.sightline.settings import SightlineSettings
+from pipeline.models.learning.metrics import RANKING_METRICS
 from tests.conftest import SHARED_DATA
 
 SEEDS = (0, 1, 2)

@@ -14,8 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from cache.reader import open_cache
-from tests.caches import dask_cluster, stage_status, start
+from pipeline.cache.opening import open_cache
+from tests.support.caches import dask_cluster, stage_status, start
 
 
 def timed(*arguments):

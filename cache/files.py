@@ -13,7 +13,9 @@ from typing import IO, Any
 
 import xxhash
 
-from cache.errors import DataError
+from pipeline.cache.errors import DataError
+
+Location = str | os.PathLike[str]
 
 PARTIAL = ".partial"
 """The suffix of a local file that is still being written, or whose writer was killed."""
@@ -27,7 +29,7 @@ def is_remote(url: str) -> bool:
     return "://" in url
 
 
-def absolute(url: str | os.PathLike[str]) -> str:
+def absolute(url: Location) -> str:
     """The name under which other processes and later runs find the same file."""
     text = os.fspath(url).removeprefix("file://")
     if "\0" in text:
@@ -122,11 +124,12 @@ def open_file(url: str) -> IO[bytes]:
 
 
 def read_bytes(url: str, start: int = 0, stop: int | None = None) -> bytes:
+    """A negative `start` counts from the end."""
     with _naming(url):
         if is_remote(url):
             return _call(url, "cat_file", start=start or None, end=stop)
         with open(url, "rb") as file:  # noqa: PTH123
-            file.seek(start)
+            file.seek(start if start >= 0 else max(file.seek(0, os.SEEK_END) + start, 0))
             return file.read(-1 if stop is None else stop - start)
 
 

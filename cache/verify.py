@@ -4,10 +4,23 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cache import export_format, files, store, writer
-from cache.catalog import UNIT_NAME, Catalog, Unit, read_record
-from cache.join import mismatch_advice, mismatches
-from cache.store import STAGES, DamageError, Ledger, StageSettings
+from pipeline.cache import files
+from pipeline.cache.export.format import MANIFEST, Shard, check_shard, index_of
+from pipeline.cache.folders import is_export
+from pipeline.cache.store import writer
+from pipeline.cache.store.catalog import Catalog
+from pipeline.cache.store.groups import (
+    STAGES,
+    DamageError,
+    Ledger,
+    StageSettings,
+    check_format,
+    ledger_url,
+    settings_url,
+    write_root,
+)
+from pipeline.cache.store.join import mismatch_advice, mismatches
+from pipeline.cache.store.unit import UNIT_NAME, Unit
 
 
 @dataclass
@@ -27,26 +40,26 @@ def verify(cache: str, track: Callable[[list[Any], str], Iterable[Any]], *, repa
 
     `track(units, description)` yields the units, and may show progress.
     """
-    if export_format.is_export(cache):
-        return _verify_export(cache, track(export_format.Manifest.read(cache).shards, "export"), repair)
+    if is_export(cache):
+        return _verify_export(cache, track(MANIFEST.read(cache).shards, "export"), repair)
     findings = Findings()
     try:
-        store.check_format(cache)
+        check_format(cache)
     except DamageError as error:
         findings.damage.append(error.problem)
         if repair:
-            store.write_root(cache)
+            write_root(cache)
     catalogs = {}
     for stage in STAGES:
         catalog = Catalog.read(cache, stage)
-        if store.settings_url(cache, stage) in catalog.damage and repair:
-            findings.damage.append(catalog.damage[store.settings_url(cache, stage)])
+        if settings_url(cache, stage) in catalog.damage and repair:
+            findings.damage.append(catalog.damage[settings_url(cache, stage)])
             _restore_settings(catalog)
             catalog = Catalog.read(cache, stage)
         units = list(catalog.units.values())
         damaged = {}
         for unit in track(units, stage) if units else units:
-            if problem := _first_problem(cache, stage, unit):
+            if problem := _first_problem(catalog, unit):
                 damaged[unit.shard.digest] = f"the {stage} unit of {unit.shard.url} is damaged: {problem}"
         findings.units += len(units)
         findings.damage += [*catalog.problems(), *damaged.values()]
@@ -61,21 +74,20 @@ def verify(cache: str, track: Callable[[list[Any], str], Iterable[Any]], *, repa
     return findings
 
 
-def _verify_export(export: str, shards: Iterable[export_format.Shard], repair: bool) -> Findings:
+def _verify_export(export: str, shards: Iterable[Shard], repair: bool) -> Findings:
     findings = Findings()
     for shard in shards:
         findings.units += 1
-        if problem := export_format.check_shard(export, shard.name):
+        if problem := check_shard(export, shard.name):
             findings.damage.append(problem)
             if repair:
-                files.remove(export_format.index_url(export, shard.name))
+                files.remove(index_of(shard.name).url(export))
     return findings
 
 
-def _first_problem(cache: str, stage: str, unit: Unit) -> str | None:
-    layouts = read_record(cache, stage, unit.name)["arrays"].values()
-    for path, digest in (entry for layout in layouts for entry in layout.get("files", {}).items()):
-        url = files.join(cache, stage, unit.name, path)
+def _first_problem(catalog: Catalog, unit: Unit) -> str | None:
+    for path, digest in (entry for layout in catalog.contents(unit).arrays.values() for entry in layout.files.items()):
+        url = files.join(catalog.cache, catalog.stage, unit.name, path)
         # A failure to reach storage raises: it is no evidence against the unit.
         if (data := files.read_if_there(url)) is None:
             return f"{url} is lost"
@@ -88,15 +100,15 @@ def _restore_settings(catalog: Catalog) -> None:
     """Every record holds its settings. Those of the units in the ledger count, or failing them the latest run's."""
     cache, stage = catalog.cache, catalog.stage
     if not catalog.found:
-        files.remove(store.ledger_url(cache, stage))
-        files.remove(store.settings_url(cache, stage))
+        files.remove(ledger_url(cache, stage))
+        files.remove(settings_url(cache, stage))
         return
     examples = {unit.fingerprint: unit for unit in sorted(catalog.found, key=lambda unit: unit.started)}
     noted = {fingerprint for _, fingerprint in catalog.ledger.done.values()} & examples.keys()
     latest = max(catalog.found, key=lambda unit: unit.started)
     examples = {fingerprint: examples[fingerprint] for fingerprint in sorted(noted) or [latest.fingerprint]}
     fullest_first = sorted(examples.values(), key=lambda unit: -len(unit.arrays))
-    variants = [read_record(cache, stage, unit.name)["settings"] for unit in fullest_first]
+    variants = [catalog.contents(unit).settings for unit in fullest_first]
     StageSettings.of(*variants).write(cache, stage, replace=True)
 
 
@@ -107,7 +119,7 @@ def _repair(catalog: Catalog, damaged: dict[str, str]) -> None:
     writer.sweep(catalog)
     if bad or lost or catalog.damage:
         urls = [*lost.values(), *(unit.shard.url for unit in bad)]
-        Ledger(catalog.ledger_entries(), catalog.ledger.waiting | dict.fromkeys(urls)).write(cache, stage)
+        Ledger(done=catalog.ledger_entries(), waiting=catalog.ledger.waiting | dict.fromkeys(urls)).write(cache, stage)
     unreadable = [files.base_name(files.parent(url)) for url in catalog.damage]
     for name in [*(unit.name for unit in bad), *filter(UNIT_NAME.fullmatch, unreadable)]:
         writer.discard(cache, stage, name)

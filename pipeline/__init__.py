@@ -1,47 +1,39 @@
 """Offline next-best-view pipeline. The public names load on first use, so that importing this is instant."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cache.reader import open_cache
-    from models.cameras import Fisheye624, Pinhole, camera_from_array
-    from models.oracle.elements import Region
-    from models.oracle.oracle import Oracle
-    from stages.scorer import Scorer
-
-__all__ = ["Fisheye624", "Oracle", "Pinhole", "Region", "Scorer", "camera_from_array", "open_cache"]
+    from pipeline.cache.errors import DataError as DataError
+    from pipeline.cache.opening import open_cache as open_cache
+    from pipeline.cache.sources.registry import find_shards as find_shards
+    from pipeline.models.geometry.cameras import Fisheye624 as Fisheye624
+    from pipeline.models.geometry.cameras import Pinhole as Pinhole
+    from pipeline.models.geometry.cameras import camera_from_array as camera_from_array
+    from pipeline.models.oracle.elements import Region as Region
+    from pipeline.models.oracle.oracle import Oracle as Oracle
+    from pipeline.stages.observe.reading import read_shard as read_shard
+    from pipeline.stages.predict.scorer import Scorer as Scorer
 
 _HOMES = {
-    "Fisheye624": "models.cameras",
+    "DataError": "cache.errors",
+    "Fisheye624": "models.geometry.cameras",
     "Oracle": "models.oracle.oracle",
-    "Pinhole": "models.cameras",
+    "Pinhole": "models.geometry.cameras",
     "Region": "models.oracle.elements",
-    "Scorer": "stages.scorer",
-    "camera_from_array": "models.cameras",
-    "open_cache": "cache.reader",
+    "Scorer": "stages.predict.scorer",
+    "camera_from_array": "models.geometry.cameras",
+    "find_shards": "cache.sources.registry",
+    "open_cache": "cache.opening",
+    "read_shard": "stages.observe.reading",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    return getattr(_load(_HOMES[name]), name)
-
-
-def _load(module: str) -> Any:
-    """Import one of the project's modules. Its packages have common names, which a user's own file may hide."""
-    try:
-        return import_module(module)
-    except ModuleNotFoundError as error:
-        package = (error.name or "").partition(".")[0]
-        found = getattr(sys.modules.get(package), "__file__", None)
-        if package in ("cache", "models", "stages") and found:
-            raise ImportError(
-                f"{found} hides the package {package!r} that pipeline needs; rename it, or work in another folder"
-            ) from error
-        raise
+    return getattr(import_module(f"pipeline.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-from pipeline import _load
+from pipeline.cli import main
 
 if __name__ == "__main__":
-    _load("pipeline.cli").main(prog_name="pipeline")
+    main(prog_name="pipeline")

@@ -1,42 +1,12 @@
-"""The `pipeline` command. Each subcommand's module loads only when it is called, so that starting is instant."""
+"""The `pipeline` command, and how errors end it."""
 
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
-from cache.errors import DataError
-from models.errors import InputError
-
-
-class Entry(NamedTuple):
-    table: str
-    summary: str
-
-
-COMMANDS = {
-    "demo": Entry("demo", "Run everything on simulated scenes and write a report."),
-    "synth": Entry("synth", "Simulate walks through flats as ATEK shards with meshes."),
-    "label": Entry("label", "Sample candidate views and store their exact RRI."),
-    "cache-evl": Entry("evl", "Store EVL's volumes for each snippet."),
-    "fit-binner": Entry("binner", "Fit the quantile classes of RRI on the training scenes."),
-    "train-from-cache": Entry("train", "Train a head that scores views."),
-    "evaluate": Entry("evaluate", "Measure a trained head beside the baselines."),
-    "ablate": Entry("ablate", "Train and compare a grid of settings."),
-    "predict": Entry("predict", "Rank candidate views for new snippets, with no mesh."),
-    "plan": Entry("plan", "Choose views one after another and compare policies."),
-    "score": Entry("score", "Run the oracle on your own mesh, points and cameras."),
-    "export": Entry("export", "Write the cache as WebDataset shards."),
-    "report": Entry("report", "Write one HTML page to browse a cache and a run."),
-    "status": Entry("status", "Show what a cache holds and what it lacks."),
-    "verify": Entry("verify", "Check every checksum of a cache."),
-    "drop": Entry("drop", "Delete scenes or a stage's results from a cache."),
-}
-"""In the order of use: each command's table in a configuration file, and its line in the help."""
-
-
-def load_command(name: str) -> click.Command:
-    return import_module(f"pipeline.commands.{name.replace('-', '_')}").command
+from pipeline.cache.errors import DataError
+from pipeline.command_table import COMMANDS, load_command
+from pipeline.models.errors import InputError
 
 
 def _refuse_repeats(ctx: click.Context, args: list[str]) -> None:
@@ -56,7 +26,7 @@ class _Commands(click.Group):
             return load_command(cmd_name)
         if ctx.resilient_parsing:
             return None
-        from pipeline.config import nearest
+        from pipeline.config import nearest  # It brings pydantic, which --help can do without.
 
         ctx.fail(f"No such command {cmd_name!r}. Did you mean {nearest(cmd_name, COMMANDS)!r}?")
 

@@ -9,10 +9,10 @@ from typing import Any, TypeVar, get_args
 import click
 from pydantic import BaseModel, ValidationError
 
-from cache import files
-from cache.errors import DataError
-from models.errors import InputError
-from pipeline.cli import COMMANDS, load_command
+from pipeline.cache import files
+from pipeline.cache.errors import DataError
+from pipeline.command_table import COMMANDS, load_command
+from pipeline.models.errors import InputError
 
 S = TypeVar("S", bound=BaseModel)
 F = TypeVar("F", bound=Callable[..., Any])

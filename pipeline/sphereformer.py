@@ -1,4 +1,4 @@
 """SphereFormer's public names."""
 
-from models.sphereformer import *  # noqa: F403
-from models.sphereformer import __all__ as __all__
+from pipeline.models.sphereformer import *  # noqa: F403
+from pipeline.models.sphereformer import __all__ as __all__

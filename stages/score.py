@@ -1,22 +1,19 @@
 """The oracle on a user's own mesh, points and cameras."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 
-from cache.errors import DataError
-from cache.meshes import Z_UP_FROM, load_points
-from cache.transforms import OTHER_AXES, read_transforms
-from models.cameras import Camera, views_by_camera
-from models.errors import InputError
-from models.oracle.elements import Region
-from models.oracle.oracle import Oracle, Scores
-from models.poses import invert, rigid
-from stages.feedback import SILENT, Feedback
-from stages.label_mesh import oracle_for
-from stages.label_settings import LabelSettings
-from stages.wording import left_out_note
+from pipeline.cache.meshes.loading import Z_UP_FROM, load_points
+from pipeline.cache.sources.nerfstudio import OTHER_AXES
+from pipeline.models.errors import InputError
+from pipeline.models.geometry.cameras import Camera, views_by_camera
+from pipeline.models.geometry.poses import invert, rigid
+from pipeline.models.oracle.elements import Region
+from pipeline.models.oracle.oracle import Oracle, Scores
+from pipeline.stages.feedback import SILENT, Feedback
+from pipeline.stages.observe.reading import naming, read_views
+from pipeline.stages.observe.settings import LabelSettings
+from pipeline.stages.surfaces import oracle_for
+from pipeline.stages.wording import left_out_note
 
 
 def score_files(
@@ -29,18 +26,17 @@ def score_files(
     feedback: Feedback = SILENT,
 ) -> Scores:
     """Scores in the order of the file's frames. Of `settings`, the mesh's, the target's box and the oracle's apply."""
-    views, cloud = read_transforms(cameras, applied_transform), load_points(points)
-    with _naming(cameras):
-        by_camera = views_by_camera(views.cameras)
+    views, cloud = read_views(cameras, applied_transform), load_points(points)
+    by_camera = views_by_camera(views.cameras)
     oracle = oracle_for(mesh, settings, device)
     if oracle.left_out:
         feedback.say(left_out_note(mesh, oracle.left_out))
-    with _naming(f"{mesh} and {points}"):
+    with naming(f"{mesh} and {points}"):
         region = settings.target.box and Region.between(*settings.target.box)
         reconstruction = oracle.begin(cloud[np.isfinite(cloud).all(axis=1)], region)
         if settings.check_alignment:
             reconstruction.require_alignment(settings.mesh_up, settings.mesh_scale)
-    with _naming(cameras):
+    with naming(cameras):
         parts = [reconstruction.score(views.world_from_camera[chosen], camera) for camera, chosen in by_camera.items()]
         if not any(part.valid_pixels.any() for part in parts):
             raise InputError(f"no view sees {mesh}: {_why_blind(oracle, views.world_from_camera, by_camera)}")
@@ -73,11 +69,3 @@ def _why_blind(oracle: Oracle, poses: np.ndarray, by_camera: dict[Camera, list[i
     distance = oracle.index.distance(poses[:, :3, 3]).min()
     hint = f"They would if {', or if '.join(causes)}" if causes else "Are they in the mesh's world?"
     return f"the nearest stands {distance:.2f} m from it. {hint}"
-
-
-@contextmanager
-def _naming(files: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise DataError(f"{files}: {error}") from None

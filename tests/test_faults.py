@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.scale import fill
-from tests.caches import start
+from tests.support.caches import start
 
 
 def benchmark(name, *arguments):

@@ -12,9 +12,9 @@ import pytest
 from numpy._core import _multiarray_umath as numpy_build
 
 from pipeline import Scorer, open_cache
-from tests.caches import pipeline
-from tests.on_processor import four_stages
-from tests.shards import write_scene
+from tests.support.caches import pipeline
+from tests.support.on_processor import four_stages
+from tests.support.shards import write_scene
 
 pytestmark = pytest.mark.skipif(
     platform.machine() != "x86_64" or not numpy_build.__cpu_features__["AVX2"], reason="needs an x86 host with AVX2"
@@ -35,15 +35,15 @@ PROCESSORS = {
     },
 }
 KERNELS_AGAINST_THEIR_TWINS = [
-    "tests/test_oracle.py::test_index_equals_brute_force",
-    "tests/test_oracle.py::test_labels_equal_brute_force",
-    "tests/test_oracle.py::test_long_lists_equal_brute_force",
-    "tests/test_oracle.py::test_no_ray_slips_between_faces",
-    "tests/test_oracle.py::test_a_region_restricts_both_terms",
-    "tests/test_synth.py::test_shading_equals_its_plain_twin",
-    "tests/test_evl_evidence.py",
-    "tests/test_sightline.py",
-    "tests/test_vin_features.py",
+    "tests/models/test_oracle.py::test_index_equals_brute_force",
+    "tests/models/test_oracle.py::test_labels_equal_brute_force",
+    "tests/models/test_oracle.py::test_long_lists_equal_brute_force",
+    "tests/models/test_oracle.py::test_no_ray_slips_between_faces",
+    "tests/models/test_oracle.py::test_a_region_restricts_both_terms",
+    "tests/stages/test_synth.py::test_shading_equals_its_plain_twin",
+    "tests/models/test_evidence.py",
+    "tests/models/heads/test_sightline.py",
+    "tests/models/heads/test_vin.py",
 ]
 
 
@@ -68,7 +68,7 @@ def test_all_stages_give_the_same_on_outside_data(shared_data, tmp_path):
     expected = open_cache(tmp_path / "native" / "cache")
     assert len(expected) == 10
     for name, variables in PROCESSORS.items():
-        python(variables, "tests.on_processor", tmp_path / name, shards)
+        python(variables, "tests.support.on_processor", tmp_path / name, shards)
         found, scorer = open_cache(tmp_path / name / "cache"), Scorer.load(tmp_path / name / "sightline")
         for key, sample in expected.items():
             np.testing.assert_allclose(found[key]["rri"], sample["rri"], rtol=0, atol=1e-5, err_msg=name)
@@ -80,6 +80,6 @@ def test_all_stages_give_the_same_on_outside_data(shared_data, tmp_path):
 def test_kernels_compile_for_arm(tmp_path):
     write_scene(tmp_path / "shards")
     portable = {"NUMBA_CPU_NAME": "generic", "NUMBA_OPT": "0", "NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
-    output = python(portable, "tests.on_processor", tmp_path, tmp_path / "shards", "--arm")
+    output = python(portable, "tests.support.on_processor", tmp_path, tmp_path / "shards", "--arm")
     for processor in ("neoverse-n1", "apple-m1"):
         assert all(f"{processor} {kernel} uses NEON" in output for kernel in ("sweep", "render_tiles", "nearest_faces"))

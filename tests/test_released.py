@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cache.errors import DataError
 from pipeline import Scorer, open_cache
-from tests import caches
-from tests.shards import write_scene
+from pipeline.cache.errors import DataError
+from tests.support import caches
+from tests.support.shards import write_scene
 
 HEADS = ["sightline", "vin-v1", "vin-v2", "sphereformer"]
 

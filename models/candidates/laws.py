@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from models.candidates.settings import DirectionLaw, ViewLaw
-from models.errors import InputError
-from models.poses import direction, heading, look
+from pipeline.models.candidates.settings import DirectionLaw, ViewLaw
+from pipeline.models.errors import InputError
+from pipeline.models.geometry.poses import direction, heading, look
 
 
 def draw_views(

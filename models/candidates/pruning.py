@@ -1,11 +1,19 @@
 """The three rules that a candidate's position must pass."""
 
+from typing import Protocol
+
 import numpy as np
 
-from models.candidates.settings import CandidateSettings
-from models.oracle.index import MeshIndex
+from pipeline.models.candidates.settings import CandidateSettings
 
 RULES = ("outside the snippet's box", "too near the mesh", "path blocked")
+
+
+class Obstacles(Protocol):
+    """What views keep clear of: the mesh's index, or `sight.KnownPoints` in its place."""
+
+    def distance(self, points: np.ndarray, limit: float = np.inf) -> np.ndarray: ...
+    def cast(self, origin: np.ndarray, directions: np.ndarray, /) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 def snippet_box(points: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
@@ -20,7 +28,7 @@ def rules_passed(
     settings: CandidateSettings,
     start: np.ndarray,
     positions: np.ndarray,
-    index: MeshIndex | None,
+    index: Obstacles | None,
     box: np.ndarray | None,
 ) -> np.ndarray:
     """(N, 3): which of `RULES` each of `positions` (N, 3) passes. A rule without its mesh or box passes everything."""

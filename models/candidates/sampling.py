@@ -6,12 +6,11 @@ from typing import get_args
 
 import numpy as np
 
-from models.candidates.laws import draw_views
-from models.candidates.pruning import RULES, rules_passed
-from models.candidates.settings import CandidateSettings, Orientation
-from models.errors import InputError
-from models.oracle.index import MeshIndex
-from models.poses import levelled
+from pipeline.models.candidates.laws import draw_views
+from pipeline.models.candidates.pruning import RULES, Obstacles, rules_passed
+from pipeline.models.candidates.settings import CandidateSettings, Orientation
+from pipeline.models.errors import InputError
+from pipeline.models.geometry.poses import levelled
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def propose_views(
     world_from_reference: np.ndarray,
     rng: np.random.Generator,
     *,
-    index: MeshIndex | None = None,
+    index: Obstacles | None = None,
     box: np.ndarray | None = None,
     target: np.ndarray | None = None,
 ) -> Candidates:

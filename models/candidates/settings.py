@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from models.errors import InputError
-from models.settings import Settings
+from pipeline.models.errors import InputError
+from pipeline.models.settings import Settings
 
 DirectionLaw = Literal["uniform_sphere", "power_spherical"]
 Orientation = Literal["radial_away", "radial_towards", "forward_rig", "target_point"]

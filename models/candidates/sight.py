@@ -26,6 +26,23 @@ class FloorInSight:
         return (np.linalg.norm(offsets, axis=-1) + margin < reaches).any(axis=0)
 
 
+class KnownPoints:
+    """Stands in for the mesh in pruning: views keep clear of the points so far, and out of places not yet seen."""
+
+    def __init__(self, points: np.ndarray, floor: FloorInSight, margin: float) -> None:
+        from scipy.spatial import KDTree
+
+        self._tree, self._floor, self._margin = KDTree(points), floor, margin
+
+    def distance(self, points: np.ndarray, limit: float = np.inf) -> np.ndarray:
+        return self._tree.query(points, distance_upper_bound=limit)[0]
+
+    def cast(self, origin: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A blank wall has no points, so a way is blocked unless it ends where the cameras saw past."""
+        is_free = self._floor.holds(origin + directions, self._margin)
+        return np.where(is_free, np.inf, 0), np.full(len(directions), -1)
+
+
 def _sector(offsets: np.ndarray) -> np.ndarray:
     turns = np.arctan2(offsets[..., 1], offsets[..., 0]) / (2 * np.pi)
     return np.floor(turns * _SECTORS).astype(np.intp) % _SECTORS

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.ndimage import maximum_filter
 
-from models.evl.grid import LENGTH, voxel_centres
-from models.poses import UP, direction, rigid
+from pipeline.models.geometry.poses import UP, direction, rigid
+from pipeline.models.volumes.grid import LENGTH, voxel_centres
 
 MIN_SCORE, MAX_BOXES = 0.2, 128
 

@@ -6,9 +6,9 @@ from typing import IO
 import torch
 from torch import Tensor
 
-from models.errors import InputError
-from models.evl.layout import MAX_CHECKPOINT_BYTES, grid_side
-from models.weights import read_state
+from pipeline.models.compute.weights import read_state
+from pipeline.models.errors import InputError
+from pipeline.models.evl.layout import MAX_CHECKPOINT_BYTES, grid_side
 
 
 def read_checkpoint(file: IO[bytes]) -> tuple[dict[str, Tensor], int]:

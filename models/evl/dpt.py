@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from models.evl import pixel_maps
-from models.evl.layers import Linear, Step, Weights, conv, resize
+from pipeline.models.evl import pixel_maps
+from pipeline.models.evl.layers import Linear, Step, Weights, conv, resize
 
 
 class Dpt:

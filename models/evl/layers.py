@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.evl import pixel_maps
+from pipeline.models.evl import pixel_maps
 
 Step = Callable[[Tensor], Tensor]
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from models.errors import InputError
-from models.evl.grid import DESKTOP_SIDE, PATCH, SERVER_SIDE
+from pipeline.models.errors import InputError
+from pipeline.models.volumes.grid import DESKTOP_SIDE, PATCH, SERVER_SIDE
 
 Shapes = dict[str, tuple[int, ...]]
 

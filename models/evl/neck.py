@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.evl.grid import LENGTH
-from models.evl.layers import Linear, Step, Weights, conv, resize
-from models.evl.layout import NECK_WIDTHS
+from pipeline.models.evl.layers import Linear, Step, Weights, conv, resize
+from pipeline.models.evl.layout import NECK_WIDTHS
+from pipeline.models.volumes.grid import LENGTH
 
 # A CPU works on slabs that stay in its cache; a GPU takes the desktop grid at once.
 _SLAB_VOXELS = {"cpu": 6 * 48**2, "cuda": 48**3}

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.cameras import Fisheye624
-from models.evl.dpt import Dpt
-from models.evl.evidence import Evidence
-from models.evl.grid import feature_camera
-from models.evl.layers import Weights, full_precision, resize
-from models.evl.layout import DPT, HEAD_OUTPUTS, VIT
-from models.evl.neck import Head, Neck
-from models.evl.sight import project_voxels
-from models.evl.vit import Vit
-from models.poses import invert
+from pipeline.models.evl.dpt import Dpt
+from pipeline.models.evl.layers import Weights, full_precision, resize
+from pipeline.models.evl.layout import DPT, HEAD_OUTPUTS, VIT
+from pipeline.models.evl.neck import Head, Neck
+from pipeline.models.evl.vit import Vit
+from pipeline.models.geometry.cameras import Fisheye624
+from pipeline.models.geometry.poses import invert
+from pipeline.models.volumes.evidence import Evidence
+from pipeline.models.volumes.grid import feature_camera
+from pipeline.models.volumes.sight import project_voxels
 
 # Pixels at a time through the ViT and the DPT head: what fits a CPU's cache, and what fills a GPU.
 _BATCH_PIXELS = {"cpu": (5 * 240**2, 240**2), "cuda": (50 * 240**2, 10 * 240**2)}
@@ -50,23 +50,23 @@ class Network:
         self.heads = {f"{name}_pr": Head(weights, name) for name in HEAD_OUTPUTS if f"{name}_pr" in fields}
         entries.clear()
 
-    def stage(self, array: np.ndarray) -> Tensor:
+    def upload(self, array: np.ndarray) -> Tensor:
         """An input, ready for a copy to the device that does not block. Safe in any thread."""
         tensor = torch.from_numpy(array)
         return tensor.pin_memory() if self.device.type == "cuda" else tensor
 
-    def plan_lifting(self, evidence: Evidence, world_from_sensor: np.ndarray, camera: Fisheye624) -> Lifting:
+    def lifting(self, evidence: Evidence, world_from_sensor: np.ndarray, camera: Fisheye624) -> Lifting:
         """The part of the lifting that needs no features. Safe in any thread."""
-        camera, side = feature_camera(camera), len(evidence.counts)
-        seen = project_voxels(invert(evidence.world_from_voxel) @ world_from_sensor, camera, side)
+        lens, side = feature_camera(camera), len(evidence.counts)
+        seen = project_voxels(invert(evidence.world_from_voxel) @ world_from_sensor, lens, side)
         voxels, pixels = (np.concatenate(part) for part in zip(*seen, strict=True))
         return Lifting(
-            voxels=self.stage(voxels),
+            voxels=self.upload(voxels),
             # Without a half-pixel offset here, the features are read half a pixel off, just as in EVL's training.
-            places=self.stage(pixels * np.float32(2 / camera.width) - 1),
+            places=self.upload(pixels * np.float32(2 / lens.width) - 1),
             lengths=[len(voxels) for voxels, _ in seen],
-            counts=self.stage(np.maximum(np.bincount(voxels, minlength=side**3), 1).astype(np.float32)),
-            masks=self.stage(np.stack([evidence.occ_input, evidence.free_input], axis=-1)),
+            counts=self.upload(np.maximum(np.bincount(voxels, minlength=side**3), 1).astype(np.float32)),
+            masks=self.upload(np.stack([evidence.occ_input, evidence.free_input], axis=-1)),
         )
 
     def encode(self, images: Sequence[Tensor]) -> list[Tensor]:

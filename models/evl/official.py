@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.cameras import Fisheye624
-from models.errors import InputError
-from models.evl.evidence import MAX_FRAME_POINTS, Evidence
-from models.evl.grid import DESKTOP_SIDE
-from models.evl.layers import full_precision
-from models.evl.layout import VIT
+from pipeline.models.errors import InputError
+from pipeline.models.evl.layers import full_precision
+from pipeline.models.evl.layout import VIT
+from pipeline.models.geometry.cameras import Fisheye624
+from pipeline.models.volumes.evidence import MAX_FRAME_POINTS, Evidence
+from pipeline.models.volumes.grid import DESKTOP_SIDE
 
 Arrays = dict[str, np.ndarray]
 

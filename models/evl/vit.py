@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.evl.grid import PATCH
-from models.evl.layers import Linear, Weights
-from models.evl.layout import VIT_DEPTH, VIT_WIDTH
+from pipeline.models.evl.layers import Linear, Weights
+from pipeline.models.evl.layout import VIT_DEPTH, VIT_WIDTH
+from pipeline.models.volumes.grid import PATCH
 
 _HEADS = 12
 _TAP_EVERY = 3

@@ -5,4 +5,5 @@ from collections.abc import Mapping
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
-Sample = Mapping[str, np.ndarray]
+Inputs = Mapping[str, np.ndarray]
+"""The arrays of one sample that a head may read."""

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from models.heads.arrays import Arrays, Sample
-from models.heads.coral import CoralLayer
+from pipeline.models.heads.arrays import Arrays, Inputs
+from pipeline.models.heads.blocks.coral import CoralLayer
 
 Batch = dict[str, Any]
 """Tensors, or objects with a tensor's `to`. `mask` (B, N) is true for the real candidates."""
@@ -25,7 +25,7 @@ class Head(nn.Module):
         super().__init__()
         self.coral = CoralLayer(width, num_classes)
 
-    def prepare(self, sample: Sample) -> Arrays:
+    def prepare(self, sample: Inputs) -> Arrays:
         """All that needs no weights. Runs once for each snippet, on any thread; deterministic, and sees no label."""
         raise NotImplementedError
 

@@ -1,1 +1,1 @@
-"""The exact RRI oracle: a wide tree over the mesh, and the CPU and CUDA kernels that walk it."""
+"""The exact RRI oracle, on the CPU and on CUDA."""

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from models.oracle.elements import Elements
-from models.oracle.index import MeshIndex
-from models.oracle.sweep import summarise, sweep
-from models.oracle.tiles import Tiles
-from models.oracle.tree import aligned
-from models.parallel import spans, thread_map, usable_cores
-from models.simd import LANES
+from pipeline.models.compute.simd import LANES
+from pipeline.models.compute.threads import spans, thread_map, usable_cores
+from pipeline.models.mesh.index import MeshIndex
+from pipeline.models.mesh.tiles import Tiles
+from pipeline.models.mesh.tree import aligned
+from pipeline.models.oracle.elements import Elements
+from pipeline.models.oracle.sweep import summarise, sweep
 
 State = tuple[np.ndarray, np.ndarray]
 

@@ -4,8 +4,8 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from models.errors import InputError
-from models.oracle.cpu import CpuEngine
+from pipeline.models.errors import InputError
+from pipeline.models.oracle.cpu import CpuEngine
 
 
 def engine_class(device: str) -> Any:
@@ -15,7 +15,7 @@ def engine_class(device: str) -> Any:
         return CpuEngine
     if reason := why_no_cuda():
         raise InputError(f"the oracle cannot run on cuda: {reason}")
-    from models.oracle.cuda import CudaEngine
+    from pipeline.models.oracle.cuda.engine import CudaEngine
 
     return CudaEngine
 

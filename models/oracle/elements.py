@@ -6,15 +6,15 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from models.errors import InputError
-from models.oracle import checks
-from models.oracle.geometry import UNSEEN
-from models.oracle.index import MeshIndex
-from models.oracle.surface import clip_to_box, pieces
-from models.oracle.tree import Tree, aligned, build_tree
-from models.oracle.triangles import lay_out
-from models.poses import invert, rigid, transform
-from models.simd import LANES
+from pipeline.models.compute.simd import LANES
+from pipeline.models.errors import InputError
+from pipeline.models.geometry import checks
+from pipeline.models.geometry.poses import invert, rigid, transform
+from pipeline.models.mesh.index import MeshIndex
+from pipeline.models.mesh.primitives import UNSEEN
+from pipeline.models.mesh.surface import clip_to_box, pieces
+from pipeline.models.mesh.tree import Tree, aligned, build_tree
+from pipeline.models.mesh.triangles import lay_out
 
 Completeness = Literal["surface", "faces"]
 

@@ -7,16 +7,16 @@ from typing import Any, Protocol, Self, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from models.cameras import Camera
-from models.errors import InputError
-from models.oracle import checks
-from models.oracle.alignment import ON_MESH, MisalignedError, require_alignment
-from models.oracle.devices import engine_class
-from models.oracle.elements import Completeness, Crop, Region, elements_of
-from models.oracle.index import MeshIndex
-from models.oracle.stray import separate_stray
-from models.oracle.tiles import FAR, NEAR, Tiles, tiles_of
-from models.simd import LANES
+from pipeline.models.compute.simd import LANES
+from pipeline.models.errors import InputError
+from pipeline.models.geometry import checks
+from pipeline.models.geometry.cameras import Camera
+from pipeline.models.mesh.alignment import ON_MESH, MisalignedError, require_alignment
+from pipeline.models.mesh.index import MeshIndex
+from pipeline.models.mesh.stray import separate_stray
+from pipeline.models.mesh.tiles import FAR, NEAR, Tiles, tiles_of
+from pipeline.models.oracle.devices import engine_class
+from pipeline.models.oracle.elements import Completeness, Crop, Region, elements_of
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Reconstruction:
         if not np.size(points):
             raise InputError("there are no points, so there is no reconstruction to improve")
         self._points = checks.coordinates("points", points)
-        self._oracle, self._engine, self._crop, self._state = oracle, engine, crop, engine.empty_state()
+        self.oracle, self._engine, self._crop, self._state = oracle, engine, crop, engine.empty_state()
         counted = self._counted(oracle.index.local(self._points))
         self.completeness, distances2 = engine.absorb(self._state, counted, True)
         if oracle.left_out:
@@ -133,7 +133,7 @@ class Reconstruction:
 
     def require_alignment(self, up: str = "z", scale: float = 1.0) -> None:
         """Raise `InputError`, with a diagnosis, unless the first points lie on the mesh, which was read so."""
-        oracle = self._oracle
+        oracle = self.oracle
         require_alignment(oracle.distance, self._points, up, scale)
         if oracle.left_out:
             some = self._points[:: len(self._points) // 2000 + 1]
@@ -146,7 +146,7 @@ class Reconstruction:
 
     def score(self, world_from_camera: ArrayLike, camera: Camera) -> Scores:
         """What each of the views (N, 4, 4) would add, on its own."""
-        poses = self._oracle.index.local_poses(world_from_camera)
+        poses = self.oracle.index.local_poses(world_from_camera)
         gains, hits, counts = self._engine.gains(self._state, poses, self._tiles(camera))
         # Rendered points lie on the mesh, so they only dilute the accuracy term.
         accuracy = self._summed_error / np.maximum(self.size + counts, 1)
@@ -158,7 +158,7 @@ class Reconstruction:
         """Take the view (4, 4), updating only the distances that it lowers. Returns its points (Q, 3) in the world."""
         if np.shape(world_from_camera) != (4, 4):
             raise InputError(f"add_view takes one pose of shape (4, 4), not {np.shape(world_from_camera)}")
-        index, tiles = self._oracle.index, self._tiles(camera)
+        index, tiles = self.oracle.index, self._tiles(camera)
         points = np.empty((len(tiles.rays) * LANES, 3), np.float32)
         points = points[: index.see(index.local_poses(np.asarray(world_from_camera)[None])[0], tiles, points)]
         if len(counted := self._counted(points)):
@@ -172,4 +172,4 @@ class Reconstruction:
     def _tiles(self, camera: Camera) -> Tiles:
         if not isinstance(camera, Camera):
             raise InputError("the camera must be a Pinhole or a Fisheye624; camera_from_array makes one of an array")
-        return tiles_of(camera, self._oracle.near, self._oracle.far)
+        return tiles_of(camera, self.oracle.near, self.oracle.far)

@@ -7,12 +7,8 @@ Several clouds go down together, so that each leaf is fetched from memory once f
 
 import numpy as np
 
-from models.jit import inlined, kernel
-from models.oracle.geometry import HALF, INFINITY, ZERO
-from models.oracle.lanes import frames_at, geometry, point_at, triple
-from models.oracle.tree import BOX_ROWS, NO_CHILD
-from models.oracle.triangles import FRAME_ROWS
-from models.simd import (
+from pipeline.models.compute.jit import inlined, kernel
+from pipeline.models.compute.simd import (
     LANES,
     bits,
     flagged,
@@ -27,6 +23,10 @@ from models.simd import (
     splat,
     store,
 )
+from pipeline.models.mesh.lanes import frames_at, geometry, point_at, triple
+from pipeline.models.mesh.primitives import HALF, INFINITY, ZERO
+from pipeline.models.mesh.tree import BOX_ROWS, NO_CHILD
+from pipeline.models.mesh.triangles import FRAME_ROWS
 
 ANCHOR_SAMPLES = 128
 """Any point is a valid anchor, so a long list is only sampled for a good one."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from models.cameras import Fisheye624
-from models.poses import SENSOR_FROM_UPRIGHT, invert, rigid
+from pipeline.models.geometry.cameras import Fisheye624
+from pipeline.models.geometry.poses import invert, rigid
 
 
 def _mount(rotation: list[list[float]], position: list[float]) -> np.ndarray:
@@ -33,4 +33,5 @@ DEVICE_FROM_SLAM_RIGHT = _mount(
 
 def device_pose(world_from_camera: np.ndarray) -> np.ndarray:
     """`world_from_device` of glasses whose upright RGB camera has the given pose."""
-    return world_from_camera @ invert(DEVICE_FROM_RGB @ SENSOR_FROM_UPRIGHT)
+    rgb_from_upright = rigid([[0, 1, 0], [-1, 0, 0], [0, 0, 1]], np.zeros(3))
+    return world_from_camera @ invert(DEVICE_FROM_RGB @ rgb_from_upright)

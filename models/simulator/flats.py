@@ -6,13 +6,13 @@ from itertools import product
 import numpy as np
 from numpy.random import Generator
 
-from models.poses import transform
-from models.simulator import furniture as make
-from models.simulator import materials
-from models.simulator.floor_plans import Doorway, FloorPlan, random_plan
-from models.simulator.furniture import Maker, Part, Piece, placement
-from models.simulator.scenes import Scene, SceneObject
-from models.simulator.shapes import box, panel, tessellate
+from pipeline.models.geometry.poses import transform
+from pipeline.models.simulator import furniture as make
+from pipeline.models.simulator import materials
+from pipeline.models.simulator.furniture import Maker, Part, Piece, placement
+from pipeline.models.simulator.layouts import Doorway, Layout, random_layout
+from pipeline.models.simulator.scenes import Scene, SceneObject
+from pipeline.models.simulator.shapes import box, panel, tessellate
 
 # For each kind of room: what stands against its walls, and what stands free.
 _ROOM_KINDS: list[tuple[list[Maker], list[Maker]]] = [
@@ -29,15 +29,15 @@ _LANE = 0.45
 
 def random_flat(rng: Generator, edge: float) -> Scene:
     """A flat whose triangles have sides of about `edge` metres, or less on small parts."""
-    plan = random_plan(rng)
+    layout = random_layout(rng)
     trim = materials.lacquer(rng)
-    shell = [(_door_lining(doorway, plan.wall), trim) for doorway in plan.doorways]
+    shell = [(_door_lining(doorway, layout.wall), trim) for doorway in layout.doorways]
     pieces: list[Piece] = []
-    for number, outline in enumerate(plan.rooms):
-        inside = outline + np.array([[1], [-1]]) * plan.wall / 2
-        doorways = [doorway for doorway in plan.doorways if number in doorway.rooms]
-        shell += _room_shell(rng, inside, doorways, plan, trim)
-        pieces += _furnish(rng, inside, doorways, plan)
+    for number, outline in enumerate(layout.rooms):
+        inside = outline + np.array([[1], [-1]]) * layout.wall / 2
+        doorways = [doorway for doorway in layout.doorways if number in doorway.rooms]
+        shell += _room_shell(rng, inside, doorways, layout, trim)
+        pieces += _furnish(rng, inside, doorways, layout)
 
     owned = [(-1, part) for part in shell] + [
         (n, part) for n, piece in enumerate(pieces) for part in piece.placed_parts()
@@ -61,27 +61,27 @@ def _walls(inside: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
 
 
 def _room_shell(
-    rng: Generator, inside: np.ndarray, doorways: list[Doorway], plan: FloorPlan, trim: materials.Material
+    rng: Generator, inside: np.ndarray, doorways: list[Doorway], layout: Layout, trim: materials.Material
 ) -> list[Part]:
     (x, y), (width, depth) = inside[0], inside[1] - inside[0]
     paint = materials.paint(rng)
     parts = [
         (panel([x, y, 0], [width, 0, 0], [0, depth, 0]), materials.flooring(rng)),
-        (panel([x, y, plan.height], [0, depth, 0], [width, 0, 0]), materials.blank((0.95, 0.95, 0.93))),
+        (panel([x, y, layout.height], [0, depth, 0], [width, 0, 0]), materials.blank((0.95, 0.95, 0.93))),
     ]
     for frame, length in _walls(inside):
         openings = []
         for doorway in doorways:
             along, off = (doorway.centre - frame[:2, 3]) @ frame[:2, :2]
-            if abs(off) < plan.wall:
+            if abs(off) < layout.wall:
                 half = (doorway.end - doorway.start) / 2
                 openings.append((along - half, along + half, doorway.height))
         wall, trims, reached = [], [], 0.0
-        for start, end, height in [*sorted(openings), (length, length, plan.height)]:
-            wall.append(panel([reached, 0, 0], [0, 0, plan.height], [start - reached, 0, 0]))
+        for start, end, height in [*sorted(openings), (length, length, layout.height)]:
+            wall.append(panel([reached, 0, 0], [0, 0, layout.height], [start - reached, 0, 0]))
             trims.append(box([reached, 0, 0], [start, 0.015, 0.09])[3:])
             if end > start:
-                wall.append(panel([start, 0, height], [0, 0, plan.height - height], [end - start, 0, 0]))
+                wall.append(panel([start, 0, height], [0, 0, layout.height - height], [end - start, 0, 0]))
                 casing = [(start - 0.07, start, 0), (end, end + 0.07, 0), (start, end, height)]
                 trims += [np.delete(box([a, 0, z], [b, 0.02, height + 0.07]), 2, axis=0) for a, b, z in casing]
             reached = end
@@ -98,7 +98,7 @@ def _door_lining(doorway: Doorway, wall: float) -> np.ndarray:
     return transform(placement(x, y, -1, doorway.axis * np.pi / 2), lining)
 
 
-def _furnish(rng: Generator, inside: np.ndarray, doorways: list[Doorway], plan: FloorPlan) -> list[Piece]:
+def _furnish(rng: Generator, inside: np.ndarray, doorways: list[Doorway], layout: Layout) -> list[Piece]:
     size, walls = inside[1] - inside[0], list(_walls(inside))
     taken = _lanes(inside[0] + size * rng.uniform(0.35, 0.65, 2), doorways)
     pieces: list[Piece] = []
@@ -141,7 +141,7 @@ def _furnish(rng: Generator, inside: np.ndarray, doorways: list[Doorway], plan: 
         place(maker, False, taken)
     if rng.random() < 0.7:
         x, y = inside.mean(axis=0)
-        pieces += [piece.moved(placement(x, y, plan.height)) for piece in make.pendant(rng)]
+        pieces += [piece.moved(placement(x, y, layout.height)) for piece in make.pendant(rng)]
     return pieces
 
 

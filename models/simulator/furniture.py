@@ -7,9 +7,9 @@ from itertools import pairwise, product
 import numpy as np
 from numpy.random import Generator
 
-from models.poses import rigid, transform
-from models.simulator.materials import Material, blank, fabric, foliage, lacquer, paint, printed, tiles, wood
-from models.simulator.shapes import ball, box, lathe
+from pipeline.models.geometry.poses import rigid, transform
+from pipeline.models.simulator.materials import Material, blank, fabric, foliage, lacquer, paint, printed, tiles, wood
+from pipeline.models.simulator.shapes import ball, box, lathe
 
 Part = tuple[np.ndarray, Material]
 

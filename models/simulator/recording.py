@@ -7,11 +7,11 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from models.oracle.index import MeshIndex
-from models.simulator import aria
-from models.simulator.scenes import Scene
-from models.simulator.semidense import PointTracker
-from models.simulator.shading import Shader
+from pipeline.models.mesh.index import MeshIndex
+from pipeline.models.simulator import aria
+from pipeline.models.simulator.scenes import Scene
+from pipeline.models.simulator.semidense import PointTracker
+from pipeline.models.simulator.shading import Shader
 
 # Nothing here reads the SLAM images, but efm3d's loader insists on them; so they are a quarter of the real size.
 SLAM_LENS = aria.SLAM_LENS.scaled(0.25)

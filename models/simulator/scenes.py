@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from models.errors import InputError
-from models.oracle.faces import components
-from models.poses import rigid
-from models.simulator import materials
-from models.simulator.materials import Material
-from models.simulator.shapes import area_vectors
+from pipeline.models.errors import InputError
+from pipeline.models.geometry.poses import rigid
+from pipeline.models.mesh.faces import components
+from pipeline.models.simulator import materials
+from pipeline.models.simulator.materials import Material
+from pipeline.models.simulator.shapes import area_vectors
 
 MESH_HINT = "check its up axis (--mesh-up) and its unit (--mesh-scale)"
 

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.random import Generator
 
-from models.cameras import Fisheye624
-from models.oracle.index import MeshIndex
-from models.poses import invert, transform
-from models.simulator.shading import lens_rays
+from pipeline.models.geometry.cameras import Fisheye624
+from pipeline.models.geometry.poses import invert, transform
+from pipeline.models.mesh.index import MeshIndex
+from pipeline.models.simulator.shading import lens_rays
 
 _FAINTEST_EDGE = 7
 _TYPICAL_EDGE_SHARE = 0.09

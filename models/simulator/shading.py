@@ -4,10 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from models.cameras import Fisheye624
-from models.jit import compiled
-from models.simulator.scenes import Scene
-from models.simulator.shapes import area_vectors
+from pipeline.models.compute.jit import compiled
+from pipeline.models.geometry.cameras import Fisheye624
+from pipeline.models.simulator.scenes import Scene
+from pipeline.models.simulator.shapes import area_vectors
 
 SKY = 235
 _LIGHT = np.array([0.25, 0.58, 0.775])

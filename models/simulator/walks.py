@@ -10,10 +10,10 @@ from scipy.ndimage import distance_transform_edt, gaussian_filter1d, label
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from models.errors import InputError
-from models.oracle.index import MeshIndex
-from models.poses import UP, direction, look
-from models.simulator.scenes import MESH_HINT
+from pipeline.models.errors import InputError
+from pipeline.models.geometry.poses import UP, direction, look
+from pipeline.models.mesh.index import MeshIndex
+from pipeline.models.simulator.scenes import MESH_HINT
 
 FRAME_SECONDS = 0.1
 BODY_RADIUS = 0.3

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from models.errors import InputError
-from models.sphereformer.tiles import window_attention
-from models.sphereformer.windows import Size, WindowGrid, Windows
+from pipeline.models.errors import InputError
+from pipeline.models.sphereformer.tiles import window_attention
+from pipeline.models.sphereformer.windows import Size, WindowGrid, Windows
 
 _TABLES = [[f"relative_pos_{role}_table{branch}" for role in ("query", "key", "value")] for branch in ("", "_sphere")]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from torch import nn
 
-from models.errors import InputError
-from models.weights import read_state
+from pipeline.models.compute.weights import read_state
+from pipeline.models.errors import InputError
 
 _STRIDED = re.compile(r"(^|\.)(de)?conv\.2\.weight$")
 

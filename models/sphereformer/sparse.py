@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from models.errors import InputError
-from models.sphereformer.windows import pack
+from pipeline.models.errors import InputError
+from pipeline.models.sphereformer.windows import pack
 
 # Gathered numbers held at once: sized for the cache on a CPU, and for few launches on a GPU.
 CPU_CHUNK, GPU_CHUNK = 2**19, 2**26

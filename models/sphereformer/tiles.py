@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
-from models.sphereformer.windows import WindowGrid, Windows
+from pipeline.models.sphereformer.windows import WindowGrid, Windows
 
 # Pairs times heads in a tile: sized for the cache on a CPU, and for few launches on a GPU.
 CPU_TILE, GPU_TILE = 2**18, 2**23

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from models.errors import InputError
-from models.sphereformer.attention import SphereFormerBlock
-from models.sphereformer.sparse import (
+from pipeline.models.errors import InputError
+from pipeline.models.sphereformer.attention import SphereFormerBlock
+from pipeline.models.sphereformer.sparse import (
     Rules,
     SparseConv,
     SparseModule,
@@ -20,7 +20,7 @@ from models.sphereformer.sparse import (
     neighbours,
     pool_mean,
 )
-from models.sphereformer.windows import Size, WindowGrid, Windows
+from pipeline.models.sphereformer.windows import Size, WindowGrid, Windows
 
 Builder = Callable[..., nn.Module]
 Layer = str | Builder | None
@@ -151,7 +151,7 @@ class SphereFormerUBlock(nn.Module):
         return [Level(rules, windows, down), *deeper]
 
     def run(self, x: Tensor, plan: Sequence[Level]) -> Tensor:
-        """`forward` on features (N, C), with a plan made beforehand."""
+        """`forward` on features (N, C), with the `plan` made beforehand."""
         rules, windows, down = plan[0]
         x = self.blocks(x, rules)
         if self.transformer_block:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from models.errors import InputError
+from pipeline.models.errors import InputError
 
 Size = Sequence[float] | Tensor
 """One length for each of three axes."""

@@ -1,21 +1,19 @@
 """`pipeline demo`: the other commands in turn, each shown as it could be typed."""
 
-import json
 import shlex
 from typing import Any
 
 import click
 from pydantic import Field
 
-from cache import files
-from cache.errors import DataError
-from models.errors import InputError
-from models.settings import Settings
-from pipeline.cli import load_command
+from pipeline.cache import files
+from pipeline.cache.documents import Format, differences
+from pipeline.cache.folders import OutputFolder
+from pipeline.command_table import load_command
+from pipeline.commands.options import as_url, example
 from pipeline.config import Config, config_option
-from pipeline.options import as_url, example
-
-RECORD, RECORD_VERSION = "demo.json", 1
+from pipeline.models.errors import InputError
+from pipeline.models.settings import Settings
 
 
 class DemoSettings(Settings):
@@ -27,6 +25,11 @@ class DemoSettings(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
+class _Record(DemoSettings):
+    version: int = 1
+
+
+_RECORD = Format(_Record, "demo.json", "choose another --out", optional_checksum=True)
 _DEFAULTS = DemoSettings()
 
 
@@ -69,16 +72,5 @@ def _claim(out: str, settings: DemoSettings) -> None:
     """Take an empty folder, or one of the same demo, so that nobody's own `cache` or `run` is ever touched."""
     if files.is_remote(out):
         raise InputError(f"the demo writes to a local folder, not to {out}")
-    url, wanted = files.join(out, RECORD), {"version": RECORD_VERSION, **settings.model_dump()}
-    if not files.exists(url):
-        if any(not name.startswith(".") for name in files.list_folder(out)):
-            raise InputError(f"{out} holds other files; give the demo a new or empty folder with --out")
-        files.write_bytes(url, json.dumps(wanted).encode())
-    try:
-        stored = json.loads(files.read_text(url))
-    except ValueError as error:
-        raise DataError(f"{url} is damaged ({error}); choose another --out") from error
-    if stored != wanted:
-        from cache.store import differences
-
-        raise InputError(f"{out} holds another demo ({'; '.join(differences(stored, wanted))}); choose another --out")
+    folder, wanted = OutputFolder(out, "demo", _RECORD, alone=True), _Record(**settings.model_dump())
+    folder.require_same(differences(folder.claim_with(wanted).model_dump(), wanted.model_dump()), "demo")

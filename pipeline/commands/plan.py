@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cache import files
-from cache.errors import DataError
-from models.splits import SplitSettings
-from pipeline.commands.label import WORKER_GB
-from pipeline.config import Config, config_option
-from pipeline.options import (
+from pipeline.cache import files
+from pipeline.cache.errors import DataError
+from pipeline.commands.caches.label import WORKER_GB
+from pipeline.commands.options import (
     abridged,
     as_url,
     compute_options,
@@ -25,16 +23,18 @@ from pipeline.options import (
     meshes_option,
     shards_option,
 )
-from pipeline.running import Compute, run_units
-from pipeline.tables import aligned
-from stages.cache_evl_settings import EvlSettings
-from stages.feedback import Feedback
-from stages.label_settings import LabelSettings
-from stages.plan_settings import PlanSettings
-from stages.wording import counted
+from pipeline.config import Config, config_option
+from pipeline.executors.running import Compute, run_units
+from pipeline.models.learning.splits import SplitSettings
+from pipeline.stages.observe.settings import LabelSettings
+from pipeline.stages.plan.settings import PlanSettings
+from pipeline.stages.volumes.settings import EvlSettings
+from pipeline.stages.wording import counted
+from pipeline.terminal import TERMINAL, aligned
 
 if TYPE_CHECKING:
-    from stages.plan_job import PlanJob
+    from pipeline.stages.plan.job import PlanJob
+    from pipeline.stages.plan.summary import PlanSummary
 
 COLUMNS = {
     "error": "error (m²)",
@@ -84,8 +84,8 @@ def command(compute: Compute, config: Config, **options: Any) -> None:
 
     All policies start from the same snippets. Candidates, camera and oracle are those of the [label] table.
     """
-    from cache.atek import find_shards
-    from stages.plan_job import prepare_job
+    from pipeline.cache.sources.registry import find_shards
+    from pipeline.stages.plan.job import prepare_job
 
     def given(*names: str) -> dict[str, Any]:
         return {name: options[name] for name in names}
@@ -99,7 +99,7 @@ def command(compute: Compute, config: Config, **options: Any) -> None:
         split=config.settings(SplitSettings, "split"),
         store=options["store_states"],
         evl=config.settings(EvlSettings, "evl", checkpoint=checkpoint) if checkpoint else None,
-        feedback=Feedback(say=partial(click.echo, err=True)),
+        feedback=TERMINAL,
         **given("meshes", "device"),
     )
     summary, problems = compare_policies(job, shards, compute, options["overwrite"])
@@ -112,11 +112,11 @@ def command(compute: Compute, config: Config, **options: Any) -> None:
 
 def compare_policies(
     job: "PlanJob", shards: Sequence[str], compute: Compute, overwrite: bool = False
-) -> tuple[dict[str, Any], list[str]]:
+) -> tuple["PlanSummary", list[str]]:
     """Run the job and write its results. Returns their summary, and what could not be done."""
-    from cache.writer import note_done
-    from stages.plan import plan_shard
-    from stages.plan_comparison import Comparison
+    from pipeline.cache.store.writer import note_done
+    from pipeline.stages.plan.comparison import Comparison
+    from pipeline.stages.plan.shard import plan_shard
 
     comparison, failures, rejections, notes = Comparison(job, shards, overwrite), [], set(), set()
     small = sys.maxsize if job.device == "cuda" or job.evl else 4 * job.plan.every
@@ -147,7 +147,7 @@ def compare_policies(
     return summary, problems
 
 
-def format_summary(summary: dict[str, Any]) -> str:
+def format_summary(summary: "PlanSummary") -> str:
     """Each policy's figures after the last step."""
 
     def cell(figure: Any) -> str:
@@ -159,7 +159,7 @@ def format_summary(summary: dict[str, Any]) -> str:
     first = next(iter(summary["policies"].values()))
     columns = [name for name in COLUMNS if name in first]
     rows = [["", *(COLUMNS[name] for name in columns)]]
-    rows += [[name, *(cell(policy[column]) for column in columns)] for name, policy in summary["policies"].items()]
+    rows += [[name, *(cell(policy.get(column)) for column in columns)] for name, policy in summary["policies"].items()]
     lines = [
         f"After {counted(len(first['error']) - 1, 'view')}, from {counted(summary['starts'], 'snippet')} of "
         f"{counted(summary['scenes'], 'scene')} with a mean error of {first['error'][0]['mean']:.3f} m²",

@@ -2,9 +2,9 @@
 
 import click
 
+from pipeline.commands.options import as_folder, as_url, cache_option, example
 from pipeline.config import Config, config_option
-from pipeline.options import as_folder, as_url, cache_option, example
-from pipeline.training_options import TERMINAL
+from pipeline.terminal import TERMINAL
 
 
 @click.command(epilog=example("pipeline report --cache cache --run run --out report.html"))

@@ -1,13 +1,18 @@
 """`pipeline score`."""
 
-from functools import partial
-
 import click
 
+from pipeline.commands.options import (
+    applied_transform_option,
+    device_option,
+    echo_json,
+    example,
+    json_option,
+    keep_stray_option,
+)
 from pipeline.config import config_option, validated
-from pipeline.options import applied_transform_option, device_option, echo_json, example, json_option, keep_stray_option
-from stages.feedback import Feedback
-from stages.label_settings import LabelSettings
+from pipeline.stages.observe.settings import LabelSettings
+from pipeline.terminal import TERMINAL
 
 
 @click.command(epilog=example("pipeline score --mesh room.ply --points scan.ply --cameras transforms.json --json"))
@@ -40,13 +45,11 @@ def command(
     """Run the oracle on your own mesh, points and cameras."""
     import numpy as np
 
-    from stages.score import score_files
+    from pipeline.stages.score import score_files
 
     values["keep_stray"] = bool(values["keep_stray"])
     settings = validated(LabelSettings, values | {"target": {"box": box and (box[:3], box[3:])}}, "score")
-    scores = score_files(
-        mesh, points, cameras, settings, device, applied_transform, Feedback(partial(click.echo, err=True))
-    )
+    scores = score_files(mesh, points, cameras, settings, device, applied_transform, TERMINAL)
     if as_json:
         echo_json({name: np.asarray(value).tolist() for name, value in vars(scores).items()})
         return

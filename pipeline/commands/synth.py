@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from cache import files
+from pipeline.cache import files
+from pipeline.commands.options import as_url, compute_options, example, fail_for, keep_stray_option
 from pipeline.config import Config, config_option
-from pipeline.options import as_url, compute_options, example, fail_for, keep_stray_option
-from pipeline.running import Compute, run_units
-from stages.synth_settings import SynthSettings
+from pipeline.executors.running import Compute, run_units
+from pipeline.stages.synth.settings import SynthSettings
 
 
 @click.command(
@@ -40,17 +40,17 @@ def command(out: str, compute: Compute, config: Config, **flags: Any) -> None:
 
 def synthesise(out: str, settings: SynthSettings, compute: Compute) -> list[str]:
     """Fill `out`, say what was done, and return the problems."""
-    from stages.synth_folder import missing_scenes, scene_id
+    from pipeline.stages.synth.folder import missing_scenes, scene_id
 
     if settings.mesh:
         settings = settings.model_copy(update={"mesh": files.absolute(settings.mesh)})
-        from stages.synth import check_mesh
+        from pipeline.stages.synth.scene import check_mesh
 
         for note in check_mesh(settings):  # First, since a mesh that cannot be walked must not claim the folder.
             click.echo(note, err=True)
     missing, problems = missing_scenes(out, settings), []
     if missing:
-        from stages.synth import synth_scene
+        from pipeline.stages.synth.scene import synth_scene
 
         small = 150 // (settings.snippets + 3)
         outcomes = run_units(

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import trimesh
 
-from cache.records import Mesh
-from models.cameras import Camera, Pinhole
-from models.oracle.index import MeshIndex
-from models.poses import invert, look, transform
+from pipeline.cache.records import Mesh
+from pipeline.models.geometry.cameras import Camera, Pinhole
+from pipeline.models.geometry.poses import invert, look, transform
+from pipeline.models.mesh.index import MeshIndex
 
-PLAN_FACES, SHOWN_FACES = 200_000, 60_000
-PLAN_PIXELS = 500
-# A camera this many plan widths above the floor is as good as orthographic.
-PLAN_ALTITUDE = 200
+MAP_FACES, SHOWN_FACES = 200_000, 60_000
+MAP_PIXELS = 500
+# A camera this many map widths above the floor is as good as orthographic.
+MAP_ALTITUDE = 200
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Cutaway:
     box: np.ndarray
 
 
-def simplified(mesh: Mesh, box: np.ndarray, limit: int = PLAN_FACES) -> Mesh:
+def simplified(mesh: Mesh, box: np.ndarray, limit: int = MAP_FACES) -> Mesh:
     """The faces that reach into `box` (2, 3), with vertices merged on ever coarser grids until `limit` remain."""
     outside = np.packbits(np.hstack([mesh.vertices < box[0], mesh.vertices > box[1]]), axis=1)[:, 0]
     faces = mesh.faces[np.bitwise_and.reduce(outside[mesh.faces], axis=1) == 0]
@@ -59,9 +59,9 @@ def cutaway(mesh: Mesh, box: np.ndarray) -> Cutaway | None:
     walls = trimesh.intersections.mesh_plane(whole, [0, 0, 1], box[1])[..., :2].clip(box[0, :2], box[1, :2])
 
     low, high = vertices[:, :2].min(0) - 0.1, vertices[:, :2].max(0) + 0.1
-    pixel = (high - low).max() / PLAN_PIXELS
+    pixel = (high - low).max() / MAP_PIXELS
     width, height = size = np.ceil((high - low) / pixel).astype(int)
-    high, focal = low + size * pixel, PLAN_ALTITUDE * PLAN_PIXELS
+    high, focal = low + size * pixel, MAP_ALTITUDE * MAP_PIXELS
     camera = Pinhole(int(width), int(height), focal, focal, (width - 1) / 2, (height - 1) / 2)
     above = look([[*(low + high) / 2, focal * pixel]], np.pi / 2, -np.pi / 2)
     shown = simplified(Mesh(vertices, faces), box, SHOWN_FACES)

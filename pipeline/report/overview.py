@@ -5,24 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from cache import files
-from cache.reader import Cache
-from models.binner import HISTOGRAM_BARS, Binner
+from pipeline.cache.store.reader import Cache
+from pipeline.models.learning.binner import HISTOGRAM_BARS, Binner
 from pipeline.report.snippets import spread
-from stages.fit_binner import BINNER_FILE, load_binner
+from pipeline.stages.binner.stored import BINNER
+from pipeline.stages.runs.history import Epoch
+from pipeline.stages.wording import counted
 
 BASELINES = {"random": "Random choice", "pose_only": "Pose only", "most_empty": "Most empty view"}
 HISTOGRAM_SNIPPETS, CURVE_POINTS = 300, 1000
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def bins(cache: Cache, keys: Sequence[str], binner: Binner | None) -> dict[str, Any]:
     """The histogram of the run's binner, else of the cache's, else of some snippets' labels without any classes."""
-    if binner is None and files.exists(files.join(cache.url, BINNER_FILE)):
-        binner = load_binner(cache.url)
+    if binner is None and BINNER.is_in(cache.url):
+        binner = BINNER.read(cache.url)
     if binner:
         counts, bounds, detail = np.array(binner.histogram_counts), np.array(binner.histogram_edges), "training labels"
     else:
@@ -40,7 +37,7 @@ def bins(cache: Cache, keys: Sequence[str], binner: Binner | None) -> dict[str, 
     }
 
 
-def curves(epochs: Sequence[Mapping[str, Any]], best_epoch: int) -> dict[str, Any]:
+def curves(epochs: Sequence[Epoch], best_epoch: int) -> dict[str, Any]:
     return {"best_epoch": best_epoch, "epochs": [epochs[n] for n in spread(len(epochs), CURVE_POINTS)]}
 
 

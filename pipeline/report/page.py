@@ -13,17 +13,20 @@ import numpy as np
 from matplotlib.colors import to_hex
 from plotly.offline import get_plotlyjs
 
-from cache import files
-from cache.errors import DataError
-from cache.reader import Cache, open_cache
-from models.evl.grid import EXTENT
-from models.poses import heading
-from pipeline.report import MARK, overview, refuse_others
+from pipeline.cache import files
+from pipeline.cache.errors import DataError
+from pipeline.cache.folders import claim_file
+from pipeline.cache.opening import open_cache
+from pipeline.cache.store.reader import Cache
+from pipeline.models.geometry.poses import heading
+from pipeline.models.volumes.grid import EXTENT
+from pipeline.report import overview
 from pipeline.report.geometry import frusta
 from pipeline.report.snippets import SnippetView, spread, view_snippets
 from pipeline.report.style import COLOURS, SCALES
-from stages.feedback import SILENT, Feedback
-from stages.fit_binner import labelled_scenes, stored_split
+from pipeline.stages.binner.stored import stored_split
+from pipeline.stages.feedback import SILENT, Feedback
+from pipeline.stages.wording import counted
 
 FRUSTUM_SIZE = 0.25
 
@@ -40,19 +43,19 @@ def write_report(
     feedback: Feedback = SILENT,
 ) -> None:
     """Show `keys` and about `snippets` more of the `split`; with a run, a third of them are the worst misses."""
-    refuse_others(out)
+    mark = claim_file(out, "report")
     cache, notes = open_cache(cache_dir), list[str]()
-    scenes = labelled_scenes(cache)
+    scenes = cache.labelled_scenes()
     labelled = [key for members in scenes.values() for key in members]
     if unknown := sorted(set(keys) - set(labelled)):
         raise DataError(f"{cache.url} has no labelled snippet {unknown[0]!r}; its keys look like {labelled[0]!r}")
-    about = f"{overview.counted(len(labelled), 'labelled snippet')} of {overview.counted(len(scenes), 'scene')}"
+    about = f"{counted(len(labelled), 'labelled snippet')} of {counted(len(scenes), 'scene')}"
     data: dict[str, Any] = {"about": f"{about} in {cache.url}" + (f"; run {run}" if run else "")}
     binner, scores, misses = None, {}, []
     if run:
         # Imported here because a report without a run needs no torch.
-        from stages.checkpoints import LAST, read_checkpoint
-        from stages.evaluate import evaluate
+        from pipeline.stages.judge.evaluate import evaluate
+        from pipeline.stages.runs.checkpoints import LAST, read_checkpoint
 
         evaluation = evaluate(cache.url, run, split or "test", feedback=replace(feedback, say=notes.append))
         last = files.join(run, LAST)
@@ -73,7 +76,7 @@ def write_report(
             advance()
     for note in notes:
         feedback.say(note)
-    files.write_bytes(out, _html(data | {"snippets": [packed[key] for key in shown], "notes": notes}).encode())
+    files.write_bytes(out, _html(data | {"snippets": [packed[key] for key in shown], "notes": notes}, mark).encode())
 
 
 def _of_split(cache: Cache, scenes: dict[str, list[str]], split: str) -> list[str]:
@@ -108,7 +111,7 @@ def _packed_view(view: SnippetView) -> dict[str, Any]:
         }
     return {
         "key": view.key,
-        "facts": f"scene {view.scene}, {overview.counted(len(view.rri), 'candidate')} shown",
+        "facts": f"scene {view.scene}, {counted(len(view.rri), 'candidate')} shown",
         "numbers": view.numbers.tolist(),
         "rri": view.rri.tolist(),
         "scores": None if view.scores is None else view.scores.tolist(),
@@ -122,7 +125,7 @@ def _packed_view(view: SnippetView) -> dict[str, Any]:
     }
 
 
-def _html(data: dict[str, Any]) -> str:
+def _html(data: dict[str, Any], mark: str) -> str:
     scales = {
         name: [(at, to_hex(scale(at))) for at in np.linspace(0, 1, 11).tolist()] for name, scale in SCALES.items()
     }
@@ -132,4 +135,4 @@ def _html(data: dict[str, Any]) -> str:
     )
     # With no "<" in it, no text of the user's can end the element that holds the data.
     text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c")
-    return Template(html).substitute(mark=MARK, style=style, script=script, data=text, plotly=get_plotlyjs())
+    return Template(html).substitute(mark=mark, style=style, script=script, data=text, plotly=get_plotlyjs())

@@ -1,4 +1,4 @@
-"""One snippet as a PNG: its floor plan with the candidates coloured by RRI, and the best and worst depth maps."""
+"""One snippet as a PNG: its floor map with the candidates coloured by RRI, and the best and worst depth maps."""
 
 from typing import Any
 
@@ -9,27 +9,26 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from cache import files
-from cache.reader import open_cache
-from models.poses import direction, heading
-from pipeline.report import MARK, refuse_others
+from pipeline.cache import files
+from pipeline.cache.folders import claim_file
+from pipeline.cache.opening import open_cache
+from pipeline.models.geometry.poses import direction, heading
 from pipeline.report.snippets import SnippetView, spread, view_snippets
 from pipeline.report.style import COLOURS, SCALES
-from stages.fit_binner import labelled_scenes
 
 INK = COLOURS["ink"]
 
 
 def save_picture(cache_dir: str, out: str, key: str | None = None, meshes: str | None = None) -> None:
     """Draw snippet `key`, or else the one of a few in which the choice of view matters most."""
-    refuse_others(out)
+    mark = claim_file(out, "report")
     cache = open_cache(cache_dir)
-    keys = [key for members in labelled_scenes(cache).values() for key in members]
+    keys = [key for members in cache.labelled_scenes().values() for key in members]
     key = key or max((keys[n] for n in spread(len(keys), 100)), key=lambda key: float(cache[key]["rri"].std()))
     (view,) = view_snippets(cache, [key], {}, [], meshes)
     figure = Figure((13, 5.4), dpi=120, layout="constrained")
     axes = figure.subplot_mosaic([["storey", "near", "Best"], ["storey", "near", "Worst"]], width_ratios=[2, 2, 1])
-    _draw_plans(figure, axes["storey"], axes["near"], view)
+    _draw_maps(figure, axes["storey"], axes["near"], view)
     for name, n in [("Best", view.rri.argmax()), ("Worst", view.rri.argmin())]:
         (x, y), colour = view.poses[n, :2, 3], COLOURS[name.lower()]
         axes["near"].scatter(x, y, s=300, facecolors="none", edgecolors=colour, lw=2.2, zorder=6)
@@ -39,10 +38,10 @@ def save_picture(cache_dir: str, out: str, key: str | None = None, meshes: str |
         axes[name].spines[:].set_visible(False)
         figure.colorbar(image, label="depth (m)", shrink=0.85).ax.set_frame_on(False)
     with files.writing(out) as file:
-        figure.savefig(file, format="png", metadata={"Software": MARK})
+        figure.savefig(file, format="png", metadata={"Software": mark})
 
 
-def _draw_plans(figure: Figure, storey: Axes, near: Axes, view: SnippetView) -> None:
+def _draw_maps(figure: Figure, storey: Axes, near: Axes, view: SnippetView) -> None:
     """The whole storey, and beside it the square that holds the candidates."""
     order, (low, high) = view.rri.argsort(), view.close_up(0.7)
     rri, (x, y), forward = view.rri[order], view.poses[order, :2, 3].T, direction(heading(view.poses[order]), 0)

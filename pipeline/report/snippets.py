@@ -6,20 +6,22 @@ from itertools import chain, groupby
 
 import numpy as np
 
-from cache.errors import DataError
-from cache.meshes import find_mesh, load_mesh
-from cache.reader import Cache
-from cache.records import Mesh
-from models.cameras import Camera, camera_from_array
-from models.errors import InputError
-from models.oracle.alignment import require_alignment
-from models.oracle.index import MeshIndex
-from models.oracle.stray import separate_stray
-from models.poses import rigid
+from pipeline.cache.errors import DataError
+from pipeline.cache.meshes.loading import load_mesh
+from pipeline.cache.records import Mesh
+from pipeline.cache.schema import SCHEMA
+from pipeline.cache.sources.registry import find_mesh
+from pipeline.cache.store.reader import Cache
+from pipeline.models.errors import InputError
+from pipeline.models.geometry.cameras import Camera, camera_from_array
+from pipeline.models.geometry.poses import rigid
+from pipeline.models.mesh.alignment import require_alignment
+from pipeline.models.mesh.index import MeshIndex
+from pipeline.models.mesh.stray import separate_stray
 from pipeline.report.geometry import Cutaway, cutaway, point_depths, simplified
 
 MAX_POINTS, MAX_VIEWS, DEPTH_SIDE, VOLUME_SIDE = 6000, 120, 120, 48
-VOLUMES = ("occ_input", "free_input", "counts", "occ_pr", "cent_pr")
+VOLUMES = [name for name, array in SCHEMA.items() if array.is_volume]
 # About the reference camera, in metres. The top, at eye level, cuts through doorways below their lintels.
 SURROUNDINGS = np.array([[-12.0, -12.0, -2.3], [12.0, 12.0, 0.1]])
 

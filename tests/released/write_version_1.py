@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from tests.caches import pipeline
+from tests.shards import make_snippet, members_of, room_mesh, write_scene, write_tar
 
 from cache.meshes import encode_ply
 from cache.records import Mesh
 from pipeline import Scorer, open_cache
-from tests.caches import pipeline
-from tests.shards import make_snippet, members_of, room_mesh, write_scene, write_tar
 
 CONFIG = "workers = 1\n[label]\ncamera.scale = 0.1\ncandidates.count = 10\n[binner]\nclasses = 5\n"
 HEADS = {

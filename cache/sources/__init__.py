@@ -1,0 +1,1 @@
+"""The formats that snippets and cameras come in."""

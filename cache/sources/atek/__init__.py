@@ -1,0 +1,1 @@
+"""ATEK shards, as ASE is distributed."""

@@ -1,0 +1,141 @@
+"""A unit's samples as Zarr arrays, and back.
+
+Each array has one row for each snippet, padded with zeros to the largest, and is one Zarr shard whose inner chunks
+are the rows. zarr loads only when it is needed, since `status` and a rerun read no array.
+"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import xxhash
+from pydantic import BaseModel
+
+from pipeline.cache import files, schema
+from pipeline.cache.records import Sample
+from pipeline.cache.store.groups import METADATA, read_group
+
+DETAILS = "details"
+"""The float64 array whose columns are the schema's packed arrays."""
+
+_PACKED = schema.names(packed=True)
+_READ_WHOLE = 2**19
+"""Bytes. zarr takes about as long over a small array as over two of its rows, so that is read once for all rows."""
+
+
+class Layout(BaseModel):
+    """An array's padded `shape`, its rows' own `shapes` if they differ, and its `column` in the details, if packed.
+
+    Otherwise it has `files` with their digests, and each row's chunk has an offset in the shard and a checksum.
+    """
+
+    dtype: str
+    shape: tuple[int, ...]
+    shapes: list[tuple[int, ...]] | None = None
+    column: int | None = None
+    offsets: list[int] = []
+    checksums: list[str] = []
+    files: dict[str, str] = {}
+
+
+class Contents(BaseModel):
+    """The part of a unit's record that only reading its arrays needs."""
+
+    settings: dict[str, Any]
+    arrays: dict[str, Layout]
+
+
+@lru_cache(maxsize=512)
+def read_contents(unit: str) -> Contents:
+    """A unit's folder is named for its contents, so they can be kept."""
+    return Contents.model_validate(read_group(files.join(unit, METADATA)))
+
+
+def encode(samples: Sequence[Sample]) -> tuple[dict[str, Layout], dict[str, bytes]]:
+    """Each array's layout by name, and the files to write by their path in the unit."""
+    names = sorted(samples[0]) if samples else []
+    if any(sorted(sample) != names for sample in samples):
+        raise ValueError("the samples of a unit must have the same arrays")
+    layouts, columns, table = {}, {}, list[np.ndarray]()
+    contents: dict[str, bytes] = {}
+    for name in names:
+        if name == DETAILS or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            raise ValueError(f"{name!r} cannot name an array")
+        layout, rows = _padded([np.asarray(sample[name]) for sample in samples])
+        layouts[name] = layout
+        if name in _PACKED:
+            layout.column = sum(block.shape[1] for block in table)
+            columns[name] = layout.model_dump(exclude_defaults=True)
+            table.append(rows.reshape(len(rows), -1).astype(np.float64))
+        else:
+            contents |= _as_zarr(name, rows, layout, layout.model_dump(include={"shapes"}, exclude_defaults=True))
+    if table:
+        layouts[DETAILS], rows = _padded(list(np.hstack(table)))
+        contents |= _as_zarr(DETAILS, rows, layouts[DETAILS], {"columns": columns})
+    return layouts, contents
+
+
+def _padded(rows: list[np.ndarray]) -> tuple[Layout, np.ndarray]:
+    dtype, shapes = np.result_type(*rows), [row.shape for row in rows]
+    if dtype.kind not in "biuf" or len(set(map(len, shapes))) > 1:
+        raise ValueError(f"cannot store arrays of {dtype} with shapes {shapes}")
+    shape = tuple(max(1, *sides) for sides in zip(*shapes, strict=True))
+    padded = np.zeros((len(rows), *shape), dtype)
+    for number, row in enumerate(rows):
+        padded[number, ...][tuple(map(slice, row.shape))] = row
+    return Layout(dtype=dtype.name, shape=shape, shapes=None if set(shapes) == {shape} else shapes), padded
+
+
+def _as_zarr(name: str, rows: np.ndarray, layout: Layout, attributes: dict[str, Any]) -> dict[str, bytes]:
+    """The array's two files. Their checksums go into `layout`."""
+    import zarr.codecs
+
+    buffers: dict[str, Any] = {}
+    zarr.create_array(
+        buffers,
+        data=rows,
+        chunks=(1, *layout.shape),
+        shards=rows.shape,
+        compressors=[zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), zarr.codecs.Crc32cCodec()],
+        chunk_key_encoding={"name": "default", "separator": "."},
+        attributes=attributes,
+        config={"write_empty_chunks": True},  # So that a missing file is always a lost one.
+    )
+    contents = {f"{name}/{key}": buffer.to_bytes() for key, buffer in buffers.items()}
+    shard = next(content for path, content in contents.items() if not path.endswith(METADATA))
+    index = np.frombuffer(shard[-16 * len(rows) - 4 : -4], "<u8").reshape(-1, 2).tolist()
+    layout.offsets = [start for start, _ in index] + [sum(index[-1])]
+    layout.checksums = [xxhash.xxh3_64_hexdigest(shard[start : start + size]) for start, size in index]
+    layout.files = {path: files.digest_bytes(content) for path, content in contents.items()}
+    return contents
+
+
+def holder(layouts: Mapping[str, Layout], name: str) -> str:
+    """The Zarr array in which a sample's array is stored."""
+    return name if layouts[name].column is None else DETAILS
+
+
+def read_row(unit: str, name: str, row: int) -> np.ndarray:
+    """One sample's array from the unit's folder, checked against the record."""
+    layouts = read_contents(unit).arrays
+    layout, rows = layouts[name], _rows(unit, holder(layouts, name))
+    padded = np.asarray(rows[row])
+    if layout.column is not None:
+        padded = padded[layout.column :][: math.prod(layout.shape)].reshape(layout.shape)
+    own_part = tuple(map(slice, layout.shapes[row])) if layout.shapes else ...
+    return np.array(padded[own_part], layout.dtype, order="C")
+
+
+@lru_cache(maxsize=256)
+def _rows(unit: str, name: str) -> Any:
+    import zarr
+
+    from pipeline.cache.store.checked import CheckedStore
+
+    layout = read_contents(unit).arrays[name]
+    store = CheckedStore(unit, layout.files, dict(zip(layout.offsets, layout.checksums, strict=False)))
+    array = zarr.open_array(store, path=name, mode="r", zarr_format=3)
+    return array[...] if array.nbytes <= _READ_WHOLE else array

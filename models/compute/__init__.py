@@ -1,0 +1,1 @@
+"""How work runs: Numba, SIMD, threads, random streams and torch's devices."""

@@ -1,0 +1,36 @@
+"""The base of each head's options. Nothing here imports torch."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from pipeline.models.settings import Settings
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+class HeadSettings(Settings):
+    """The base of each head's options: the [head] table."""
+
+    name: ClassVar[str]
+    training_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Values of the [train] table that suit this head; the user's own win."""
+
+    def arrays(self) -> tuple[str, ...]:
+        """The cached arrays that `prepare` reads, beside `world_from_camera`, `world_from_reference` and `camera`."""
+        raise NotImplementedError
+
+    def adapted(self, shapes: Shapes) -> Self:
+        """These settings with whatever depends on the cache filled in, given the array shapes of one sample."""
+        return self
+
+    @property
+    def useful_threads(self) -> int | None:
+        """1 for a network of small operations, None for all cores.
+
+        torch's threads wait for each other after every operation, which costs small ones dearly on a busy machine.
+        """
+        return None
+
+    def summary(self) -> str:
+        """What the head reads, for the user."""
+        return ", ".join(self.arrays())

@@ -1,0 +1,1 @@
+"""What training needs beside a head: splits, the binner, losses, metrics and a baseline."""

@@ -1,0 +1,51 @@
+"""A camera's rays in tiles of 4 x 4 pixels, which walk the tree together."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from pipeline.models.compute.simd import LANES
+from pipeline.models.errors import InputError
+from pipeline.models.geometry.cameras import Camera
+
+NEAR, FAR = 0.00101, 19.8
+"""The default range of depths in metres: the published planes at 1 mm and 20 m, less their margins of 1 %."""
+
+_SIDE = 4
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """`rays` (tiles, 3, 16): each pixel's x and y at z = 1, and its greatest depth, which is 0 if it sees nothing.
+
+    `windows` (tiles, 4): the least and greatest x, then y, of each tile.
+    """
+
+    rays: np.ndarray
+    windows: np.ndarray
+    near: np.float32
+    height: int
+    width: int
+
+    def image(self, values: np.ndarray) -> np.ndarray:
+        """(tiles, 16) to (H, W)."""
+        rows = -(-self.height // _SIDE)
+        return (
+            values.reshape(rows, -1, _SIDE, _SIDE).swapaxes(1, 2).reshape(rows * _SIDE, -1)[: self.height, : self.width]
+        )
+
+
+@lru_cache(maxsize=8)
+def tiles_of(camera: Camera, near: float, far: float) -> Tiles:
+    if not 0 <= near < far:
+        raise InputError(f"near ({near}) must be at least 0 and less than far ({far})")
+    padding = (0, -camera.height % _SIDE), (0, -camera.width % _SIDE), (0, 0)
+    pixels = np.pad(camera.rays()[..., :2].astype(np.float32), padding, constant_values=np.nan)
+    xy = pixels.reshape(len(pixels) // _SIDE, _SIDE, -1, _SIDE, 2).transpose(0, 2, 4, 1, 3).reshape(-1, 2, LANES)
+    low, high = np.nan_to_num(np.fmin.reduce(xy, axis=2)), np.nan_to_num(np.fmax.reduce(xy, axis=2))
+    blind = np.isnan(xy[:, :1])
+    rays = np.concatenate([np.where(blind, low[..., None], xy), np.where(blind, 0, min(far, 1e12))], axis=1)
+    margin = 1e-5 * (1 + np.maximum(np.abs(low), np.abs(high)))
+    windows = np.stack([low - margin, high + margin], axis=2).reshape(-1, 4)
+    return Tiles(np.ascontiguousarray(rays, np.float32), windows, np.float32(near), camera.height, camera.width)

@@ -1,0 +1,1 @@
+"""The voxel grid, and the evidence on it that needs no weights."""

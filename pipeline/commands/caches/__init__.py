@@ -1,0 +1,1 @@
+"""The commands that fill and keep a cache."""

@@ -1,0 +1,1 @@
+"""The commands that train, judge and use a head."""

@@ -1,0 +1,1 @@
+"""Running units in this process or on Dask."""

@@ -1,0 +1,1 @@
+"""`fit-binner`, and the stored binner."""

@@ -1,0 +1,42 @@
+"""The labels that a binner is fitted on, and how they differ from those that a stored one met."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pipeline.cache.documents import differences
+from pipeline.cache.store.reader import Cache
+from pipeline.models.learning.binner import Provenance
+from pipeline.models.learning.splits import SplitSettings, split_scenes
+from pipeline.stages.wording import listing
+
+
+@dataclass(frozen=True)
+class TrainingLabels:
+    """A cache's labelled keys by training scene, and the fingerprints that a binner of them carries."""
+
+    cache: Cache
+    keys: dict[str, list[str]]
+    provenance: Provenance
+
+    @classmethod
+    def of(cls, cache: Cache, split: SplitSettings) -> "TrainingLabels":
+        scenes = cache.labelled_scenes()
+        keys = {scene: scenes[scene] for scene in split_scenes(scenes, split)["train"]}
+        digests = {scene: cache.digest(scene_keys) for scene, scene_keys in keys.items()}
+        return cls(cache, keys, Provenance(labels=cache.settings("label") or {}, split=split, scenes=digests))
+
+
+def provenance_changes(old: Provenance, new: Provenance) -> list[str]:
+    changes = differences(old.labels, new.labels, "label")
+    changes += differences(old.split.model_dump(), new.split.model_dump(), "split")
+    return changes + scene_changes(old.scenes, new.scenes, "training")
+
+
+def scene_changes(old: Mapping[str, str], new: Mapping[str, str], kind: str) -> list[str]:
+    """What differs between two mappings of scenes to digests."""
+    groups = {
+        "added": new.keys() - old.keys(),
+        "removed": old.keys() - new.keys(),
+        "with other labels": {scene for scene in old.keys() & new.keys() if old[scene] != new[scene]},
+    }
+    return [f"{kind} scenes {what}: {listing(sorted(scenes))}" for what, scenes in groups.items() if scenes]

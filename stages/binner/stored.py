@@ -1,0 +1,29 @@
+"""A binner in the folder of a cache, an export or a run."""
+
+from pipeline.cache import files
+from pipeline.cache.documents import Format
+from pipeline.cache.files import Location
+from pipeline.models.learning.binner import Binner
+from pipeline.models.learning.splits import SplitSettings
+
+BINNER = Format(Binner, "binner.json", "run `pipeline fit-binner` again")
+
+
+def stored_split(cache: str) -> SplitSettings:
+    """That of the cache's binner, or else the automatic one."""
+    return BINNER.read(cache).provenance.split if BINNER.is_in(cache) else SplitSettings()
+
+
+def plot_binner(binner: Binner, folder: Location) -> str:
+    """Draw the labels' histogram with the edges, and return where."""
+    from matplotlib.figure import Figure
+
+    figure, url = Figure((8, 4)), files.join(files.absolute(folder), "binner.png")
+    axes = figure.subplots()
+    axes.stairs(binner.histogram_counts, binner.histogram_edges, fill=True)
+    axes.vlines(binner.edges, 0, 1, transform=axes.get_xaxis_transform(), color="black", linewidth=0.6)
+    axes.set(xlabel="stage-normalised RRI" if binner.stages else "RRI", ylabel="training labels", yscale="log")
+    axes.set_title(f"The edges of {binner.num_classes} classes")
+    with files.writing(url) as file:
+        figure.savefig(file, format="png", dpi=120)
+    return url

@@ -1,0 +1,1 @@
+"""`label`: candidate views and their labels."""

@@ -1,0 +1,1 @@
+"""From a shard to all that is known without the mesh."""

@@ -1,0 +1,76 @@
+"""Where snippets and views come in, whatever their format, and are checked."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline.cache import files
+from pipeline.cache.errors import DataError
+from pipeline.cache.files import Location
+from pipeline.cache.records import Snippet, Spans, snippet_digest, spans_of
+from pipeline.cache.sources.nerfstudio import Views, read_transforms
+from pipeline.cache.sources.registry import source_of
+from pipeline.models.errors import InputError
+from pipeline.models.geometry import checks
+from pipeline.models.geometry.cameras import views_by_camera
+
+MAX_NAME_LENGTH = 200
+MAX_REACH = 2.0**16
+"""Metres from the world's origin. Points are float32, which beyond this rounds them by more than 2 mm."""
+
+
+def read_shard(shard: Location, *, images: bool = False, boxes: bool = False) -> Iterator[Snippet]:
+    """A shard's snippets, one by one. Their `jpegs` and `boxes` are read only if asked for."""
+    url = files.absolute(shard)
+    with naming(url):
+        for snippet in source_of(url).snippets(url, images=images, boxes=boxes):
+            with naming(f"{url}: snippet {snippet.key[:MAX_NAME_LENGTH]!r}"):
+                checked = _checked(snippet)
+            yield checked
+
+
+def read_spans(shard: str) -> Spans:
+    with naming(shard):
+        return spans_of(source_of(shard).moments(shard))
+
+
+def read_views(url: str, applied_transform: str | None = None) -> Views:
+    """The views of a transforms.json."""
+    views = read_transforms(url, applied_transform)
+    with naming(url):
+        views_by_camera(views.cameras)
+        return Views(checks.poses("frames", views.world_from_camera), views.cameras)
+
+
+@contextmanager
+def naming(what: str) -> Iterator[None]:
+    """Models and sources say what is wrong with an input; this adds which one it is."""
+    try:
+        yield
+    except (InputError, ValueError, OSError) as error:
+        raise DataError(f"{what}: {error}") from None
+
+
+def _checked(snippet: Snippet) -> Snippet:
+    _require_plain("key", snippet.key)
+    _require_plain("scene name", snippet.scene)
+    poses = checks.poses("camera poses", snippet.world_from_camera)
+    if snippet.boxes:
+        checks.poses("boxes", [box.world_from_object for box in snippet.boxes])
+    if (reach := np.abs(poses[:, :3, 3]).max()) > MAX_REACH:
+        raise InputError(
+            f"it lies {reach / 1e3:,.0f} km from its world's origin, where float32 moves points in steps of "
+            f"{np.spacing(np.float32(reach)):.2g} m; shift poses, points and mesh to within {MAX_REACH // 1e3:.0f} km"
+        )
+    digest = snippet.digest or snippet_digest(snippet.world_from_camera, snippet.points, snippet.point_lengths)
+    return replace(snippet, world_from_camera=poses, digest=digest)
+
+
+def _require_plain(what: str, name: str) -> None:
+    """Keys and scene names end up in file names and on terminals."""
+    is_short_text = 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()
+    if not is_short_text or name.startswith(".") or re.search(r"[/\\\ufffd]", name):
+        raise InputError(f"its {what} {name[:MAX_NAME_LENGTH]!r} is not a plain name")

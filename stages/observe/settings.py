@@ -1,0 +1,76 @@
+"""Everything that shapes the labels. Lengths are metres."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from pipeline.models.candidates.settings import CandidateSettings
+from pipeline.models.settings import Settings
+
+Point = tuple[float, float, float]
+
+
+class CameraSettings(Settings):
+    """The candidates' camera: the snippet's RGB camera, turned upright and resized by `scale`."""
+
+    model: Literal["pinhole", "fisheye"] = "pinhole"
+    scale: float = Field(0.5, gt=0, le=16)
+
+
+class TargetSettings(Settings):
+    """What the orientation `target_point` looks at, and with `restrict`, the box that the error is taken in.
+
+    `box` is two opposite corners in the world. `object` is an instance id, or a category's name, or "any": the
+    nearest such object that the snippet sees.
+    """
+
+    point: Point | None = None
+    box: tuple[Point, Point] | None = None
+    object: int | str | None = None
+    margin: float = Field(0.0, ge=0)
+    restrict: bool = True
+
+    @model_validator(mode="after")
+    def _at_most_one(self) -> Self:
+        if sum(value is not None for value in (self.point, self.box, self.object)) > 1:
+            raise ValueError("give one of point, box and object")
+        return self
+
+    @property
+    def restricts(self) -> bool:
+        return self.restrict and (self.box is not None or self.object is not None)
+
+
+class LabelSettings(Settings):
+    seed: int = 0
+    completeness: Literal["surface", "faces"] = "surface"
+    history: bool = False
+    store_depth: bool = False
+    reference_frame: int = -1
+    mesh_up: Literal["z", "y"] = "z"
+    mesh_scale: float = Field(1.0, gt=0)
+    check_alignment: bool = True
+    keep_stray: bool = False
+    camera: CameraSettings = CameraSettings()
+    candidates: CandidateSettings = CandidateSettings()
+    target: TargetSettings = TargetSettings()
+
+    @model_validator(mode="after")
+    def _has_its_target(self) -> Self:
+        aimed = any(law.orientation == "target_point" for law in self.candidates.components)
+        if aimed and all(value is None for value in (self.target.point, self.target.box, self.target.object)):
+            raise ValueError("the orientation target_point needs a point, box or object in [label.target]")
+        return self
+
+    def described(self) -> dict[str, Any]:
+        """As caches, binners and plans note them. Two descriptions are equal only if their labels mean the same."""
+        described = self.model_dump(mode="json", exclude=None if self.keep_stray else {"keep_stray"})
+        if self.target.restricts:  # The first release counted the points outside the box too.
+            described["target"]["counts"] = "only the points in the box"
+        return described
+
+    @classmethod
+    def from_described(cls, described: Mapping[str, Any]) -> Self:
+        target = {name: value for name, value in described.get("target", {}).items() if name != "counts"}
+        return cls.model_validate({**described, "target": target})

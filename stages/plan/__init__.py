@@ -1,0 +1,1 @@
+"""`plan`: policies in closed loop."""

@@ -1,0 +1,1 @@
+"""`predict` and `Scorer`: a trained head in use."""

@@ -1,0 +1,113 @@
+"""A trained head in use: candidate poses in, scores out, with no mesh."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.cache.files import Location
+from pipeline.cache.records import Sample, Snippet
+from pipeline.models.compute.devices import pick_device, torch_threads
+from pipeline.models.errors import InputError
+from pipeline.models.geometry.cameras import Camera
+from pipeline.models.geometry.upright import why_not_upright
+from pipeline.models.heads.arrays import Inputs
+from pipeline.models.heads.base import to_device
+from pipeline.models.heads.blocks.coral import class_probabilities, rank_score
+from pipeline.stages.observe.history import Histories, Start
+from pipeline.stages.observe.settings import LabelSettings
+from pipeline.stages.predict.checks import checked_inputs
+from pipeline.stages.predict.observer import Observer
+from pipeline.stages.runs.checkpoints import Checkpoint, read_checkpoint
+from pipeline.stages.runs.inputs import collate, head_inputs, input_names
+
+VIEWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For each of N candidates its score, a rank in [0, 1], and the mean RRI that its class probabilities imply."""
+
+    scores: np.ndarray
+    expected_rri: np.ndarray
+
+    @property
+    def order(self) -> np.ndarray:
+        """The candidates' indices, best first."""
+        return np.argsort(-self.scores, kind="stable")
+
+
+class Scorer:
+    """Ranks candidate views. A `sample` is any mapping with the names in `arrays`, such as an entry of a cache."""
+
+    def __init__(self, checkpoint: Checkpoint, device: str = "cpu", check_upright: bool = True) -> None:
+        if not isinstance(checkpoint, Checkpoint):
+            raise InputError("open a run with Scorer.load(RUN)")
+        self.record, self.device = checkpoint.record, pick_device(device)
+        self.head = checkpoint.head().to(self.device)
+        self.arrays = input_names(self.record.settings_of_head())
+        self._check_upright, self._histories = check_upright, Histories()
+        self._observers: dict[str | None, Observer] = {}
+
+    @classmethod
+    def load(cls, run: Location, device: str = "cpu", *, check_upright: bool = True) -> Self:
+        """From a run's folder, for its best checkpoint, or from one checkpoint's file."""
+        return cls(read_checkpoint(run), device, check_upright)
+
+    def observe(self, snippet: Snippet, checkpoint: str | None = None) -> Sample:
+        """The sample of one new snippet, without candidates. `checkpoint` is EVL's, if the head reads its output.
+
+        If the head trained with history, the snippet adds to those of its scene that were observed before it.
+        """
+        if checkpoint not in self._observers:
+            self._observers[checkpoint] = Observer(self.record, checkpoint, self.device.type)
+        observer = self._observers[checkpoint]
+        start = self._histories.add(snippet) if observer.labels.history else Start(snippet)
+        return observer.samples([observer.state(start)])[0]
+
+    def forget(self) -> None:
+        """Drop the snippets that were observed so far."""
+        self._histories = Histories()
+
+    def score(
+        self, sample: Inputs, world_from_camera: np.ndarray | None = None, camera: Camera | None = None
+    ) -> np.ndarray:
+        """(N,) float64, higher is better. The poses (N, 4, 4) and the camera default to the sample's own."""
+        return rank_score(self._logits(sample, world_from_camera, camera)).numpy()
+
+    def predict(
+        self, sample: Inputs, world_from_camera: np.ndarray | None = None, camera: Camera | None = None
+    ) -> Prediction:
+        """`score`, with the order and the expected RRI."""
+        logits = self._logits(sample, world_from_camera, camera)
+        expected = class_probabilities(logits).numpy() @ self.record.binner.bin_means
+        return Prediction(rank_score(logits).numpy(), expected)
+
+    @cached_property
+    def _trained_on_upright_views(self) -> bool:
+        laws = LabelSettings.from_described(self.record.binner.provenance.labels).candidates.components
+        return all(law.roll_jitter <= 45 for law in laws)
+
+    @torch.no_grad()
+    def _logits(self, sample: Inputs, world_from_camera: np.ndarray | None, camera: Camera | None) -> Tensor:
+        inputs = checked_inputs(
+            self.record.head, self.arrays, sample, world_from_camera=world_from_camera, camera=camera
+        )
+        poses = inputs["world_from_camera"]
+        if self._check_upright:
+            walked = inputs.get("trajectory", inputs["world_from_reference"][None])
+            if cause := why_not_upright(walked, poses if self._trained_on_upright_views else poses[:0]):
+                raise InputError(cause)
+        parts = [torch.empty(0, self.record.binner.num_classes - 1)]
+        for start in range(0, len(poses), VIEWS_AT_ONCE):
+            inputs["world_from_camera"] = poses[start : start + VIEWS_AT_ONCE]
+            batch = collate(self.head, [head_inputs(self.head, self.arrays, inputs)])
+            with torch_threads(1):  # For one snippet, waking further threads takes longer than they save.
+                parts.append(self.head(to_device(batch, self.device))[0].cpu())
+        logits = torch.cat(parts)
+        if not logits.isfinite().all():
+            raise InputError("the sample holds values that are not finite")
+        return logits

@@ -1,0 +1,85 @@
+"""From samples to a head's batches, the same way in training, in judging and in use."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.cache import schema
+from pipeline.cache.errors import DataError
+from pipeline.cache.schema import SCHEMA
+from pipeline.cache.store.reader import Cache
+from pipeline.models.errors import InputError
+from pipeline.models.heads.arrays import Arrays, Inputs
+from pipeline.models.heads.base import Batch, Head, pad_and_stack
+from pipeline.models.heads.blocks.projection import view_features
+from pipeline.models.heads.settings import HeadSettings
+from pipeline.models.learning.binner import Binner
+from pipeline.models.learning.pose_baseline import pose_descriptors
+from pipeline.stages.feedback import Feedback
+
+TARGETS = ("mask", "labelled", "rri", "label", "coverage", "baseline_pose")
+POSE_ARRAYS = ("world_from_camera", "world_from_reference", "camera")
+
+
+def input_names(settings: HeadSettings) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys([*POSE_ARRAYS, *settings.arrays()]))
+    if others := sorted(set(names) - schema.names(role="input")):
+        raise InputError(f"head {settings.name} reads {', '.join(others)}, which the schema does not have as inputs")
+    return names
+
+
+def head_inputs(head: Head, names: Sequence[str], sample: Inputs) -> Arrays:
+    """The one way from a sample to a head's features, in training and in use. The head sees only the named arrays."""
+    prepared = head.prepare({name: sample[name] for name in names})
+    return prepared | {"mask": np.ones(len(sample["world_from_camera"]), bool)}
+
+
+def collate(head: Head, examples: Sequence[Arrays]) -> Batch:
+    """The head's own batch of its inputs, with those of the `TARGETS` that the examples have."""
+    inputs = [{name: array for name, array in example.items() if name not in TARGETS} for example in examples]
+    targets = [{name: example[name] for name in TARGETS if name in example} for example in examples]
+    return head.collate(inputs) | pad_and_stack(targets)
+
+
+def labelled_example(
+    cache: Cache, key: str, head: Head, names: Sequence[str], binner: Binner, with_coverage: bool = False
+) -> Arrays:
+    """`head_inputs` and the targets, for the candidates whose label is finite."""
+    stored = cache[key]
+    finite = np.isfinite(stored["rri"])
+    try:
+        if not finite.any():
+            raise InputError("it has no finite label")
+        read = [*names, "points"] if with_coverage else names
+        sample = {name: stored[name][finite] if SCHEMA[name].per_candidate else stored[name] for name in read}
+        rri = stored["rri"][finite]
+        example = head_inputs(head, names, sample) | {
+            "labelled": finite,
+            "rri": rri.astype(np.float32),
+            "label": binner.classify(rri, binner.settings.progress_of(stored)),
+            "baseline_pose": pose_descriptors(sample),
+        }
+    except InputError as error:
+        raise DataError(f"{cache.url}: snippet {key}: {error}") from error
+    return example | {"coverage": view_features(sample)[:, 0]} if with_coverage else example
+
+
+def usable_keys(cache: Cache, settings: HeadSettings, feedback: Feedback) -> list[str]:
+    """The labelled keys that have all that the head reads."""
+    names, labelled = input_names(settings), cache.keys_with("rri")
+    keys = cache.keys_with("rri", *names)
+    if not keys:
+        if not (with_volumes := cache.keys_with("rri", "counts")) and "counts" in names:
+            raise DataError(
+                f"head {settings.name} reads volumes such as counts, which the labelled snippets of {cache.url} lack. "
+                "Add them with `pipeline cache-evl` on the same shards, with --evidence-only or --checkpoint"
+            )
+        missing = sorted(set(names) - cache.arrays(with_volumes or labelled))
+        raise DataError(
+            f"head {settings.name} reads {', '.join(missing)}, which the labelled snippets of {cache.url} lack. "
+            "`pipeline cache-evl` adds them: --evidence-only the masks and counts, --checkpoint occ_pr and cent_pr, "
+            "and --fields the rest"
+        )
+    if skipped := len(labelled) - len(keys):
+        feedback.say(f"Leaving out {skipped} labelled snippets without volumes; `pipeline cache-evl` adds them.")
+    return keys

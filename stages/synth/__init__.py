@@ -1,0 +1,1 @@
+"""`synth`: simulated walks as shards."""

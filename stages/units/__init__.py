@@ -1,0 +1,1 @@
+"""Taking shards through a stage into the cache, once each and safely."""

@@ -1,0 +1,98 @@
+"""One shard through one stage: identify its inputs, compute, commit. This is what workers run."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from pipeline.cache import files
+from pipeline.cache.documents import Described
+from pipeline.cache.errors import DataError
+from pipeline.cache.records import UnitResult
+from pipeline.cache.sources.registry import find_mesh, source_of
+from pipeline.cache.store.unit import InputFile, inputs_digest
+from pipeline.cache.store.writer import commit
+from pipeline.stages.observe.earlier import Earlier
+
+
+@dataclass(frozen=True)
+class Task:
+    """A shard to do. `source` is there if the agenda has hashed it; `earlier` are the shards of its history."""
+
+    shard: str
+    source: InputFile | None = None
+    earlier: Earlier = field(default_factory=Earlier)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stage with its settings.
+
+    `compute(task, mesh_of, threads)` makes the result, and `described` is the JSON of all that shapes it apart from
+    the input files. `is_part(less, more)` tells whether one description gives only arrays that another gives too.
+    `has_stray(mesh)` tells whether the stage would leave anything out of that file. A unit that lacks one of
+    `arrays` was stored before that label existed, and is done again.
+    """
+
+    name: str
+    described: Described
+    compute: Callable[[Task, Callable[[str], str], int], UnitResult]
+    is_part: Callable[[Described, Described], bool] = operator.eq
+    meshes_dir: str | None = None
+    arrays: frozenset[str] = frozenset()
+    history: bool = False
+    has_stray: Callable[[str], bool] = lambda mesh: False
+
+    @property
+    def fingerprint(self) -> str:
+        return files.digest_json(self.described)
+
+
+def identify(url: str, known: InputFile | None = None) -> InputFile:
+    """A file's identity. It is read only if it may differ from `known`, and once in each process."""
+    size, stamp = source_of(url).stat(url)
+    return known if known and known[:3] == (url, size, stamp) else _hashed(url, size, stamp)
+
+
+@lru_cache(maxsize=4096)
+def _hashed(url: str, size: int, stamp: str) -> InputFile:
+    return InputFile(url, size, stamp, source_of(url).digest(url))
+
+
+def history_digest(earlier: Sequence[InputFile], interleaved: bool) -> str | None:
+    digests = [source.digest for source in earlier]
+    if interleaved:  # The first release took such shards' later snippets for history too.
+        digests.append("interleaved")
+    return files.digest_json(digests) if digests else None
+
+
+def run_task(cache: str, stage: Stage, started: float, replacing: Described | None, task: Task, threads: int) -> str:
+    """Compute and commit one unit, and return its `inputs`."""
+    clock = UnitResult()
+    meshes: dict[str, InputFile] = {}
+
+    def mesh_of(scene: str) -> str:
+        if scene not in meshes:
+            meshes[scene] = identify(find_mesh(scene, task.shard, stage.meshes_dir))
+        return meshes[scene].url
+
+    with clock.timed("hash"):
+        shard, earlier = identify(task.shard, task.source), [identify(url) for url in task.earlier.shards]
+    history = history_digest(earlier, task.earlier.interleaved)
+    result = stage.compute(task, mesh_of, threads)
+    result.seconds |= clock.seconds
+    for source in (shard, *earlier, *meshes.values()):
+        if identify(source.url, source).digest != source.digest:
+            raise DataError(f"{source.url} changed while it was being read; run again when it is complete")
+    commit(
+        cache,
+        stage.name,
+        result,
+        settings=stage.described,
+        shard=shard,
+        started=started,
+        meshes=meshes,
+        history=history,
+        replacing=replacing,
+    )
+    return inputs_digest(shard, meshes, history, result.left_out)

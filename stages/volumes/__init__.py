@@ -1,0 +1,1 @@
+"""`cache-evl`: the voxel volumes."""
