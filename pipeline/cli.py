@@ -1,5 +1,7 @@
 """The `pipeline` command, and how errors end it."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -65,3 +67,4 @@ def main() -> None:
     Example:
       pipeline demo --out demo
     """
+    atexit.register(gc.freeze)  # Or Python would search all of Numba and torch for cycles on its way out.

@@ -1,9 +1,12 @@
-"""PLY files to polygons, and back. Damage raises ValueError."""
+"""PLY files to polygons, and back. Damage raises ValueError.
 
-import io
+trimesh cannot read mixed polygons, rounds text to float32, and takes text that is cut short. It is as fast on the
+rest, but importing it would add a fifth to labelling one shard.
+"""
+
 import re
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -37,9 +40,7 @@ def parse_ply(content: bytes) -> Polygons:
     check_counts(rows.get("vertex", 0), rows.get("face", 0))
     if rows.get("tristrips"):
         raise ValueError("it holds triangle strips; save it with plain faces")
-    is_text = encoding == "ascii"
-    tables = None if is_text else _by_trimesh(content, elements)
-    tables = tables or _row_by_row(memoryview(content)[end.end() :], elements, is_text)
+    tables = _tables(memoryview(content)[end.end() :], elements, is_text=encoding == "ascii")
     if not {"x", "y", "z"} <= tables.get("vertex", {}).keys():
         raise ValueError("it has no vertices with x, y and z")
     vertices, faces = np.stack([tables["vertex"][axis][0] for axis in "xyz"], axis=1), tables.get("face", {})
@@ -66,27 +67,7 @@ def _is_ply_type(words: list[str]) -> bool:
     return (len(words) == 1 or (len(words) == 3 and words[0] == "list")) and all(w in _PLY_TYPES for w in words[-2:])
 
 
-def _by_trimesh(content: bytes, elements: list[_Element]) -> dict[str, _Table] | None:
-    """None if trimesh cannot read the file, or if some list is not as long as the first row's, which it assumes."""
-    from trimesh.exchange.ply import load_ply
-
-    tables: dict[str, _Table] = {}
-    try:
-        loaded = load_ply(io.BytesIO(content), fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"]
-        for element in elements:
-            tables[element.name], rows = {}, loaded[element.name]["data"]
-            for name, _, length in element.properties:
-                values, counts = (rows[name]["f1"], rows[name]["f0"]) if length else (rows[name], np.ones(1))
-                if (counts != counts[0]).any():
-                    return None
-                tables[element.name][name] = values.reshape(-1), counts
-    except Exception:  # trimesh lets through whatever a file provokes. Reading it again names the cause.
-        return None
-    return tables
-
-
-def _row_by_row(body: memoryview, elements: list[_Element], is_text: bool) -> dict[str, _Table]:
-    """For mixed polygons, which trimesh cannot read, and for text, which it rounds to float32 and takes when cut."""
+def _tables(body: memoryview, elements: list[_Element], is_text: bool) -> dict[str, _Table]:
     if is_text:  # Once parsed, the text is a binary body in which everything is a double.
         try:
             body = np.fromstring(bytes(body), sep=" ").view(np.uint8).data
@@ -97,7 +78,7 @@ def _row_by_row(body: memoryview, elements: list[_Element], is_text: bool) -> di
         if is_text:
             element.properties = [(name, double, double if length else None) for name, _, length in element.properties]
         try:
-            tables[element.name], size = _table(element, body)
+            tables[element.name], size = _uniform_table(element, body) or _mixed_table(element, body)
         except (ValueError, TypeError, OverflowError, struct.error):
             raise ValueError(f"it is truncated, or damaged, in its {element.name} data") from None
         body = body[size:]
@@ -106,11 +87,27 @@ def _row_by_row(body: memoryview, elements: list[_Element], is_text: bool) -> di
     return tables
 
 
-def _table(element: _Element, body: memoryview) -> tuple[_Table, int]:
-    """The table at the start of `body`, and its size in bytes."""
-    if not any(length for _, _, length in element.properties):
-        rows = np.ndarray(element.rows, [(name, value) for name, value, _ in element.properties], body)
-        return {name: (rows[name], np.ones(1)) for name, _, _ in element.properties}, rows.nbytes
+def _uniform_table(element: _Element, body: memoryview) -> tuple[_Table, int] | None:
+    """The table at the start of `body`, and its size in bytes; None unless all rows are laid out like the first."""
+    first_row, size = _mixed_table(replace(element, rows=min(element.rows, 1)), body)
+    has_lists = any(length for _, _, length in element.properties)
+    if not element.rows or (has_lists and size * element.rows > len(body)):
+        return None
+    table, offset = {}, 0
+    for name, value, length in element.properties:
+        count = first_row[name][1][0]
+        if length:
+            if (np.ndarray(element.rows, length, body, offset, size) != count).any():
+                return None
+            offset += length.itemsize
+        values = np.ndarray((element.rows, count), value, body, offset, (size, value.itemsize))
+        table[name] = values.reshape(-1), np.broadcast_to(count, element.rows)
+        offset += count * value.itemsize
+    return table, size * element.rows
+
+
+def _mixed_table(element: _Element, body: memoryview) -> tuple[_Table, int]:
+    """Row by row."""
     columns = [
         (value, length and _unpacker(length), bytearray(), list[int]()) for _, value, length in element.properties
     ]
