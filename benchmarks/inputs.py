@@ -7,7 +7,7 @@ All times are CPU seconds on one thread, with files in the page cache.
 - Reading: one shard with ASE's 12,000 points a frame. Simulated shards have boxes for one camera only, so they are
   filled up to ASE's 346 members a snippet, depth images included. The peer reads the same members with `tarfile` and
   `torch.load(weights_only=True)`. Each is the best of five.
-- Loading: a binary PLY, in a fresh process each for `load_mesh` and for trimesh without processing, imports included.
+- Loading: a binary PLY, in a fresh process each for `load_mesh` and for trimesh's `load_ply`, imports included.
 """
 
 import argparse
@@ -32,8 +32,8 @@ from pipeline.stages.synth.scene import synth_scene
 from pipeline.stages.synth.settings import SynthSettings
 
 LOADERS = {
-    "load_mesh": "from cache.meshes import load_mesh; load_mesh(path)",
-    "trimesh": "import trimesh; trimesh.load_mesh(path, process=False)",
+    "load_mesh": "from pipeline.cache.meshes.loading import load_mesh; load_mesh(path)",
+    "trimesh": "from trimesh.exchange.ply import load_ply; load_ply(open(path, 'rb'))",
 }
 REPORT = "print(time.process_time(), open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 

@@ -1,1 +1,1 @@
-"""One module for each step: read a unit, call a model, hand back the result."""
+"""One folder for each step: read a unit, call a model, hand back the result."""

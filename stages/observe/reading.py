@@ -58,6 +58,13 @@ def _checked(snippet: Snippet) -> Snippet:
     _require_plain("key", snippet.key)
     _require_plain("scene name", snippet.scene)
     poses = checks.poses("camera poses", snippet.world_from_camera)
+    rows, lengths = len(snippet.points), snippet.point_lengths
+    if not len(poses) or snippet.frame_ids.shape != (len(poses),) or lengths.shape != (len(poses),):
+        raise InputError("it needs one or more frames, each with a pose, a frame id and a point length")
+    if snippet.points.shape != (rows, 3) or snippet.inv_dist_std.shape != (rows,):
+        raise InputError("its points must be (M, 3), and their inv_dist_std (M,)")
+    if lengths.min() < 0 or sum(lengths.tolist()) != rows:
+        raise InputError(f"its list of point lengths does not add up to the {rows:,} rows of points")
     if snippet.boxes:
         checks.poses("boxes", [box.world_from_object for box in snippet.boxes])
     if (reach := np.abs(poses[:, :3, 3]).max()) > MAX_REACH:

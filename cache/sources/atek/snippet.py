@@ -73,8 +73,6 @@ def decode_snippet(key: str, members: Members, *, images: bool, boxes: bool) -> 
         raise FormatError(f"it has {frames:,} frames; a snippet has from 1 to {MAX_FRAMES:,}")
     lengths = members.tensor(layout.POINT_LENGTHS, (frames,), np.int64)
     points = members.tensor(layout.POINTS, (-1, 3), np.float32, finite=False)
-    if lengths.min() < 0 or sum(lengths.tolist()) != len(points):
-        raise FormatError(f"{layout.POINT_LENGTHS} does not add up to the {len(points):,} rows of points")
     inv_dist_std, bounds = np.zeros(len(points), np.float32), None
     if layout.INV_DIST_STD in members:
         inv_dist_std = members.tensor(layout.INV_DIST_STD, (len(points),), np.float32, finite=False)
