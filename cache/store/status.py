@@ -1,8 +1,10 @@
 """What a cache holds and what it lacks, from its records alone."""
 
 from collections import Counter
-from typing import Any
 
+from typing_extensions import TypedDict
+
+from pipeline.cache.documents import Described
 from pipeline.cache.store import groups
 from pipeline.cache.store.catalog import Catalog
 from pipeline.cache.store.groups import STAGES, check_format
@@ -10,8 +12,35 @@ from pipeline.cache.store.join import mismatch_advice, mismatches, stale_states
 from pipeline.cache.store.unit import Unit
 
 
-def status(cache: str) -> dict[str, Any]:
-    """Plain JSON values. Units are shards; `seconds` adds up the time by step over all units."""
+class StageStatus(TypedDict):
+    """`done`, `failed` and `missing` are shards; `seconds` adds up the time by step, and `arrays` counts snippets."""
+
+    done: int
+    failed: dict[str, str]
+    missing: list[str]
+    damaged: list[str]
+    unused_units: int
+    left_out: dict[str, str]
+    rejected: dict[str, str]
+    snippets: int
+    scenes: int
+    bytes: int
+    seconds: dict[str, float]
+    arrays: dict[str, int]
+    settings: Described | None
+
+
+class Status(TypedDict):
+    cache: str
+    version: int
+    snippets: int
+    snippets_with_labels_and_volumes: int
+    bytes: int
+    mismatches: list[str]
+    stages: dict[str, StageStatus]
+
+
+def status(cache: str) -> Status:
     check_format(cache)
     stages, keys = {}, {}
     catalogs = labels, volumes, states = [Catalog.read(cache, stage) for stage in STAGES]
@@ -34,7 +63,7 @@ def status(cache: str) -> dict[str, Any]:
     }
 
 
-def _stage_status(catalog: Catalog, units: list[Unit]) -> dict[str, Any]:
+def _stage_status(catalog: Catalog, units: list[Unit]) -> StageStatus:
     waiting = catalog.waiting()
     seconds: Counter[str] = Counter()
     arrays: Counter[str] = Counter()
@@ -54,5 +83,5 @@ def _stage_status(catalog: Catalog, units: list[Unit]) -> dict[str, Any]:
         "bytes": sum(unit.size for unit in units),
         "seconds": {step: round(total, 3) for step, total in seconds.most_common()},
         "arrays": dict(sorted(arrays.items())),
-        "settings": catalog.settings and catalog.settings.settings,
+        "settings": catalog.settings.settings if catalog.settings else None,
     }

@@ -43,9 +43,6 @@ shards_option = click.option(
 meshes_option = click.option(
     "--meshes", metavar="DIR", callback=as_folder, help="Where scene_ply_<scene>.ply lie.  [default: beside the shards]"
 )
-keep_stray_option = click.option(
-    "--keep-stray", is_flag=True, default=None, help="Keep a ground plane, skybox, scraps or spikes in the mesh."
-)
 applied_transform_option = click.option(
     "--applied-transform",
     type=click.Choice(["keep", "undo"]),
@@ -55,6 +52,14 @@ device_option = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True, help="Where to compute."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
+
+
+def mesh_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags that say how a mesh is read. One that is not given is None."""
+    up = click.option("--mesh-up", type=click.Choice(["z", "y"]), help="The mesh's up axis.  [default: z]")
+    scale = click.option("--mesh-scale", type=float, metavar="METRES", help="The mesh's unit.  [default: 1]")
+    stray = click.option("--keep-stray", is_flag=True, default=None, help="Keep a ground plane, sky, scraps or spikes.")
+    return up(scale(stray(command)))
 
 
 def compute_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -77,7 +82,7 @@ def compute_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def abridged(lines: Sequence[str], shown: int = 20) -> list[str]:
-    return [*lines[:shown], *([f"and {len(lines) - shown} more"] if len(lines) > shown else [])]
+    return [*lines[:shown], f"and {len(lines) - shown} more"] if len(lines) > shown else list(lines)
 
 
 def fail_for(problems: Sequence[str]) -> None:

@@ -19,7 +19,7 @@ from pipeline.commands.options import (
     example,
     fail_for,
     json_option,
-    keep_stray_option,
+    mesh_options,
     meshes_option,
     shards_option,
 )
@@ -30,7 +30,7 @@ from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.plan.settings import PlanSettings
 from pipeline.stages.volumes.settings import EvlSettings
 from pipeline.stages.wording import counted
-from pipeline.terminal import TERMINAL, aligned
+from pipeline.terminal import TERMINAL, aligned, say
 
 if TYPE_CHECKING:
     from pipeline.stages.plan.job import PlanJob
@@ -69,9 +69,7 @@ COLUMNS = {
 )
 @click.option("--every", type=int, metavar="N", help="Start from every Nth snippet of a shard.  [default: 1]")
 @click.option("--seed", type=int, help="Of the candidate views and of random choice.  [default: 0]")
-@click.option("--mesh-up", type=click.Choice(["z", "y"]), help="The meshes' up axis.  [default: z]")
-@click.option("--mesh-scale", type=float, metavar="METRES", help="Metres in one unit of the meshes.  [default: 1]")
-@keep_stray_option
+@mesh_options
 @click.option("--store-states", metavar="CACHE", callback=as_url, help="Add each state reached, labelled, to a cache.")
 @click.option("--checkpoint", metavar="FILE", callback=as_url, help="EVL's weights, for heads that read its volumes.")
 @click.option("--overwrite", is_flag=True, help="Replace another comparison in --out, once the new one stands.")
@@ -132,7 +130,7 @@ def compare_policies(
             rejections |= {f"{outcome.unit}: snippet {key}: {reason}" for key, reason in part.rejected.items()}
             notes |= set(part.left_out.values())
     for note in abridged(sorted(notes)):
-        click.echo(note, err=True)
+        say(note)
     if job.store:
         note_done(job.store, "rollout")
     problems = sorted([*failures, *rejections])
@@ -143,7 +141,7 @@ def compare_policies(
     except DataError as error:
         raise DataError("\n".join(abridged([str(error), *problems]))) from error
     if comparison.lost_policies:
-        click.echo(f"The comparison that was replaced also had {', '.join(comparison.lost_policies)}.", err=True)
+        say(f"The comparison that was replaced also had {', '.join(comparison.lost_policies)}.")
     return summary, problems
 
 

@@ -8,9 +8,9 @@ from pipeline.commands.options import (
     echo_json,
     example,
     json_option,
-    keep_stray_option,
+    mesh_options,
 )
-from pipeline.config import config_option, validated
+from pipeline.config import config_option, overlay, validated
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.terminal import TERMINAL
 
@@ -24,10 +24,8 @@ from pipeline.terminal import TERMINAL
 @click.option(
     "--box", type=float, nargs=6, metavar="X Y Z X Y Z", help="Take the error only between these two corners."
 )
-@click.option("--mesh-up", type=click.Choice(["z", "y"]), default="z", help="y turns a y-up mesh into a z-up world.")
-@click.option("--mesh-scale", type=float, default=1.0, metavar="METRES", help="Metres in one of the mesh's units.")
 @click.option("--check-alignment/--no-check-alignment", default=True, help="Refuse points that are off the mesh.")
-@keep_stray_option
+@mesh_options
 @device_option
 @json_option
 @config_option("score")
@@ -47,8 +45,7 @@ def command(
 
     from pipeline.stages.score import score_files
 
-    values["keep_stray"] = bool(values["keep_stray"])
-    settings = validated(LabelSettings, values | {"target": {"box": box and (box[:3], box[3:])}}, "score")
+    settings = validated(LabelSettings, overlay({}, values | {"target": {"box": box and (box[:3], box[3:])}}), "score")
     scores = score_files(mesh, points, cameras, settings, device, applied_transform, TERMINAL)
     if as_json:
         echo_json({name: np.asarray(value).tolist() for name, value in vars(scores).items()})

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from pipeline.cache import files
-from pipeline.commands.options import as_url, compute_options, example, fail_for, keep_stray_option
+from pipeline.commands.options import as_url, compute_options, example, fail_for, mesh_options
 from pipeline.config import Config, config_option
 from pipeline.executors.running import Compute, run_units
 from pipeline.stages.synth.settings import SynthSettings
+from pipeline.terminal import say
 
 
 @click.command(
@@ -25,9 +26,7 @@ from pipeline.stages.synth.settings import SynthSettings
 @click.option("--points-per-frame", type=int, metavar="N", help="ASE has about 12000.  [default: 2000]")
 @click.option("--edge-length", type=float, metavar="METRES", help="Size of the flats' triangles.  [default: 0.15]")
 @click.option("--mesh", metavar="FILE", help="Walk through this PLY, OBJ, STL or GLB instead of random flats.")
-@click.option("--mesh-up", type=click.Choice(["y", "z"]), help="The mesh's up axis.  [default: z]")
-@click.option("--mesh-scale", type=float, metavar="METRES", help="The mesh's unit.  [default: 1]")
-@keep_stray_option
+@mesh_options
 @compute_options
 @config_option("synth", SynthSettings)
 def command(out: str, compute: Compute, config: Config, **flags: Any) -> None:
@@ -47,7 +46,7 @@ def synthesise(out: str, settings: SynthSettings, compute: Compute) -> list[str]
         from pipeline.stages.synth.scene import check_mesh
 
         for note in check_mesh(settings):  # First, since a mesh that cannot be walked must not claim the folder.
-            click.echo(note, err=True)
+            say(note)
     missing, problems = missing_scenes(out, settings), []
     if missing:
         from pipeline.stages.synth.scene import synth_scene

@@ -82,5 +82,5 @@ def point_depths(points: np.ndarray, world_from_camera: np.ndarray, camera: Came
 
 def frusta(world_from_camera: np.ndarray, camera: Camera, size: float) -> np.ndarray:
     """(N, 5, 3): each camera's centre, then its image's corners clockwise from the top left, `size` metres away."""
-    rays = (camera if isinstance(camera, Pinhole) else camera.pinhole()).rays()[[0, 0, -1, -1], [0, -1, -1, 0]]
+    rays = camera.pinhole().rays()[[0, 0, -1, -1], [0, -1, -1, 0]]
     return transform(world_from_camera, np.r_[[[0, 0, 0]], size * rays / np.linalg.norm(rays, axis=1, keepdims=True)])

@@ -12,13 +12,13 @@ from pipeline.cache.records import Mesh
 from pipeline.cache.schema import SCHEMA
 from pipeline.cache.sources.registry import find_mesh
 from pipeline.cache.store.reader import Cache
-from pipeline.models.errors import InputError
 from pipeline.models.geometry.cameras import Camera, camera_from_array
 from pipeline.models.geometry.poses import rigid
 from pipeline.models.mesh.alignment import require_alignment
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.mesh.stray import separate_stray
 from pipeline.report.geometry import Cutaway, cutaway, point_depths, simplified
+from pipeline.stages.observe.reading import naming
 
 MAX_POINTS, MAX_VIEWS, DEPTH_SIDE, VOLUME_SIDE = 6000, 120, 120, 48
 VOLUMES = [name for name, array in SCHEMA.items() if array.is_volume]
@@ -89,14 +89,12 @@ def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshInde
     mesh = load_mesh(url, up=settings.get("mesh_up", "z"), scale=settings.get("mesh_scale", 1.0))
     points = cache[key]["points"]
     points = points[spread(len(points), MAX_POINTS)]
-    try:
+    with naming(url):
         index = MeshIndex(mesh.vertices, mesh.faces)
         if settings.get("check_alignment", True):
             require_alignment(index.distance, points)
         if not settings.get("keep_stray") and (building := separate_stray(mesh.vertices, mesh.faces)):
             mesh, index = Mesh(building.vertices, building.faces), MeshIndex(building.vertices, building.faces)
-    except InputError as error:
-        raise DataError(f"{url}: {error}") from error
     return mesh, index
 
 

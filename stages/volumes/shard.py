@@ -14,7 +14,7 @@ from pipeline.models.errors import InputError
 from pipeline.models.evl.layout import MAX_CHECKPOINT_BYTES
 from pipeline.models.volumes.grid import DESKTOP_SIDE
 from pipeline.stages.observe.evidence import has_points, snippet_camera, snippet_evidence
-from pipeline.stages.observe.reading import read_shard
+from pipeline.stages.observe.reading import naming, read_shard
 from pipeline.stages.volumes.settings import EvlSettings
 
 NO_WEIGHTS = (
@@ -74,11 +74,8 @@ def evl_shard(
                 result.rejected[snippet.key] = "it has no points"
 
     step = "evidence" if settings.evidence_only else "network"
-    try:
-        with result.timed(step):
-            samples = evl_samples(snippets(), settings, device=device, threads=threads)
-    except InputError as error:
-        raise DataError(f"{shard}: {error}") from None
+    with naming(shard), result.timed(step):
+        samples = evl_samples(snippets(), settings, device=device, threads=threads)
     result.seconds[step] -= result.seconds["read"]
     for (key, scene), sample in zip(accepted, samples, strict=True):
         result.add(key, scene, sample)

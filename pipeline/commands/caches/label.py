@@ -10,7 +10,7 @@ from pipeline.commands.options import (
     compute_options,
     device_option,
     example,
-    keep_stray_option,
+    mesh_options,
     meshes_option,
     shards_option,
 )
@@ -46,12 +46,10 @@ WORKER_GB = 4.0
 @click.option("--target-object", metavar="ID|CATEGORY|any", help="Take the error only in this object's box.")
 @click.option("--history/--no-history", default=None, help="Count the scene's earlier snippets as already seen.")
 @click.option("--store-depth/--no-store-depth", default=None, help="Also store each candidate's depth map.")
-@click.option("--mesh-up", type=click.Choice(["z", "y"]), help="The meshes' up axis.  [default: z]")
-@click.option("--mesh-scale", type=float, metavar="METRES", help="Metres in one unit of the meshes.  [default: 1]")
 @click.option(
     "--check-alignment/--no-check-alignment", default=None, help="Refuse a mesh that misses the points.  [default: on]"
 )
-@keep_stray_option
+@mesh_options
 @device_option
 @overwrite_option
 @compute_options

@@ -1,9 +1,8 @@
 from collections.abc import Iterator
-from typing import Any
 
 import click
 
-from pipeline.cache.store.status import status
+from pipeline.cache.store.status import StageStatus, status
 from pipeline.commands.options import abridged, cache_option, echo_json, example, json_option
 from pipeline.config import Config, config_option
 
@@ -31,7 +30,7 @@ def command(cache: str, as_json: bool, config: Config) -> None:
         click.echo(f"mismatch: {mismatch}")
 
 
-def _lines(stage: dict[str, Any]) -> Iterator[str]:
+def _lines(stage: StageStatus) -> Iterator[str]:
     yield f"{stage['done']} shards done, {len(stage['failed'])} failed, {len(stage['missing'])} missing"
     if count := stage["snippets"]:
         size = stage["bytes"] / 1e6
