@@ -1,6 +1,9 @@
 """Every array that a cache may hold. docs/cache-format.md says what they mean."""
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class Array(NamedTuple):
@@ -80,3 +83,13 @@ def names(**wanted: object) -> frozenset[str]:
     return frozenset(
         name for name, array in SCHEMA.items() if all(getattr(array, key) == value for key, value in wanted.items())
     )
+
+
+def misfit(name: str, array: "np.ndarray", lengths: dict[int | str, int]) -> str | None:
+    """How an array differs from the schema, if it does. `lengths` gathers what the letters of shapes stand for."""
+    shape = SCHEMA[name].shape
+    wanted = ", ".join(str(lengths.get(size, size)) for size in shape)
+    fits = array.ndim == len(shape) and array.dtype.kind in "fiub"
+    for size, found in zip(shape, array.shape, strict=False):
+        fits &= found == (size if isinstance(size, int) else lengths.setdefault(size, found))
+    return None if fits else f"{name} must be numbers of shape ({wanted}), not {array.dtype} of shape {array.shape}"

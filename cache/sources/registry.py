@@ -50,7 +50,7 @@ def find_shards(pattern: Location) -> list[str]:
         if files.is_folder(name):
             found.update(_shards_among(_files_below(name)))
         elif files.exists(name):
-            found.add(name)
+            found.add(next(_shards_among([name]), name))
         elif set(name) & set("*?["):
             for match in _glob(name):
                 found.update(_shards_among(_files_below(match) if files.is_folder(match) else [match]))

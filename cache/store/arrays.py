@@ -57,8 +57,8 @@ def read_contents(unit: str) -> Contents:
 def encode(samples: Sequence[Sample]) -> tuple[dict[str, Layout], dict[str, bytes]]:
     """Each array's layout by name, and the files to write by their path in the unit."""
     names = sorted(samples[0]) if samples else []
-    if any(sorted(sample) != names for sample in samples):
-        raise ValueError("the samples of a unit must have the same arrays")
+    if uneven := {name for sample in samples for name in sample.keys() ^ names}:
+        raise ValueError(f"the samples of a unit must have the same arrays, but only some have {min(uneven)}")
     layouts, columns, table = {}, {}, list[np.ndarray]()
     contents: dict[str, bytes] = {}
     for name in names:

@@ -15,9 +15,10 @@ from pipeline.cache.store.groups import DamageError
 class CheckedStore(Store):
     """The files of one unit's array, for reading."""
 
-    supports_writes = supports_deletes = supports_listing = False
+    supports_writes = supports_deletes = supports_listing = supports_partial_writes = False
     # Reading an array needs none of these.
-    set = delete = exists = list = list_dir = list_prefix = get_partial_values = None  # type: ignore[assignment]
+    set = delete = exists = list = list_dir = list_prefix = None  # type: ignore[assignment]
+    get_partial_values = set_partial_values = None  # type: ignore[assignment]
 
     def __init__(self, unit: str, digests: Mapping[str, str], chunks: Mapping[int, str]) -> None:
         """`digests` are those of whole files by path, and `chunks` the rows' checksums by their offset."""

@@ -5,8 +5,9 @@ from importlib import import_module
 import numpy as np
 
 from pipeline.cache import schema
+from pipeline.cache.errors import DataError
 from pipeline.cache.records import Sample
-from pipeline.cache.schema import SCHEMA
+from pipeline.cache.schema import SCHEMA, misfit
 from pipeline.models.candidates.sampling import Candidates
 from pipeline.models.oracle.oracle import Oracle, Reconstruction, Scores
 from pipeline.stages.observe.state import State
@@ -33,7 +34,12 @@ def labelled(
         "pruned": candidates.removed,
     }
     for name in sorted(schema.names(made_by="own module")):
-        values[name] = import_module(f"{__package__}.labels.{name}").label(state, views, reconstruction)
+        own = import_module(f"{__package__}.labels.{name}").label(state, views, reconstruction)
+        if own is None and SCHEMA[name].optional:
+            continue
+        if problem := misfit(name, np.asarray(own), {"N": len(views)}):
+            raise DataError(f"the label {problem}")
+        values[name] = own
     values |= vars(scores or reconstruction.score(views, state.camera))
-    stored = {name: np.asarray(value, SCHEMA[name].dtype) for name, value in values.items() if value is not None}
+    stored = {name: np.asarray(value, SCHEMA[name].dtype) for name, value in values.items()}
     return state.sample | stored

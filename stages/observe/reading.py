@@ -25,7 +25,7 @@ MAX_REACH = 2.0**16
 def read_shard(shard: Location, *, images: bool = False, boxes: bool = False) -> Iterator[Snippet]:
     """A shard's snippets, one by one. Their `jpegs` and `boxes` are read only if asked for."""
     url = files.absolute(shard)
-    with naming(url):
+    with _reading(url):
         for snippet in source_of(url).snippets(url, images=images, boxes=boxes):
             with naming(f"{url}: snippet {snippet.key[:MAX_NAME_LENGTH]!r}"):
                 checked = _checked(snippet)
@@ -33,7 +33,7 @@ def read_shard(shard: Location, *, images: bool = False, boxes: bool = False) ->
 
 
 def read_spans(shard: str) -> Spans:
-    with naming(shard):
+    with _reading(shard):
         return spans_of(source_of(shard).moments(shard))
 
 
@@ -50,8 +50,19 @@ def naming(what: str) -> Iterator[None]:
     """Models and sources say what is wrong with an input; this adds which one it is."""
     try:
         yield
-    except (InputError, ValueError, OSError) as error:
+    except (ValueError, OSError) as error:
         raise DataError(f"{what}: {error}") from None
+
+
+@contextmanager
+def _reading(shard: str) -> Iterator[None]:
+    try:
+        with naming(shard):
+            yield
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # The libraries behind a source let through whatever a damaged file provokes.
+        raise DataError(f"{shard}: it cannot be read ({type(error).__name__}: {error})") from error
 
 
 def _checked(snippet: Snippet) -> Snippet:
@@ -63,6 +74,8 @@ def _checked(snippet: Snippet) -> Snippet:
         raise InputError("it needs one or more frames, each with a pose, a frame id and a point length")
     if snippet.points.shape != (rows, 3) or snippet.inv_dist_std.shape != (rows,):
         raise InputError("its points must be (M, 3), and their inv_dist_std (M,)")
+    if lengths.dtype.kind not in "iu" or snippet.frame_ids.dtype.kind not in "iu":
+        raise InputError("its frame ids and point lengths must be integers")
     if lengths.min() < 0 or sum(lengths.tolist()) != rows:
         raise InputError(f"its list of point lengths does not add up to the {rows:,} rows of points")
     if snippet.boxes:

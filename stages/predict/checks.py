@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.cache.records import Sample
-from pipeline.cache.schema import SCHEMA
+from pipeline.cache.schema import SCHEMA, misfit
 from pipeline.models.errors import InputError
 from pipeline.models.geometry.cameras import Camera
 from pipeline.models.geometry.checks import poses
@@ -31,18 +31,8 @@ def checked_inputs(head: str, names: Sequence[str], sample: Mapping[str, Any], *
 
     lengths: dict[int | str, int] = {}
     for name, array in inputs.items():
-        _require_shape(name, array, lengths)
+        if problem := misfit(name, array, lengths):
+            raise InputError(problem)
         if SCHEMA[name].is_pose:
             inputs[name] = poses(name, array.reshape(-1, 4, 4)).reshape(array.shape)
     return inputs
-
-
-def _require_shape(name: str, array: np.ndarray, lengths: dict[int | str, int]) -> None:
-    """`lengths` has what each letter of the schema's shapes has stood for so far."""
-    shape = SCHEMA[name].shape
-    wanted = ", ".join(str(lengths.get(size, size)) for size in shape)
-    fits = array.ndim == len(shape) and array.dtype.kind in "fiub"
-    for size, found in zip(shape, array.shape, strict=False):
-        fits &= found == (size if isinstance(size, int) else lengths.setdefault(size, found))
-    if not fits:
-        raise InputError(f"{name} must be numbers of shape ({wanted}), not {array.dtype} of shape {array.shape}")

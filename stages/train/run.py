@@ -61,8 +61,8 @@ def train(
     if any((run / name).exists() for name in (STORE_ROOT, EXPORT_MANIFEST)):
         raise InputError(f"{run} holds a cache; a run needs a folder of its own")
     out = OutputFolder(str(run), "train-from-cache", HISTORY, beside=(BEST, LAST, BINNER.file, TENSORBOARD))
-    if not _holds_a_run(run):
-        out.claim(overwrite)
+    if not _holds_a_run(run) and (stored_history := out.claim(overwrite)) and stored_history.epochs:
+        out.require_same(["its checkpoints are gone, but its history is there"], "run", overwrite=overwrite)
     successor = Path(out.successor.url)
     replaces = (overwrite and _holds_a_run(run)) or (resume and _holds_a_run(successor))
     folder = successor if replaces else run

@@ -218,8 +218,22 @@ def test_other_files_in_the_output_folder_are_not_replaced(cache, tmp_path, comm
     assert mine.read_text() == '{"mine": 1}'
 
 
-def test_a_run_killed_in_its_first_epoch_starts_again(cache, run, tmp_path):
+def test_the_history_of_a_run_whose_checkpoints_were_moved_stays(cache, run, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("*.safetensors"))
+    for flags in ((), ("--resume",)):
+        assert "--overwrite" in call("train-from-cache", "--cache", cache, "--out", folder, *flags, fails=True).stderr
+    assert (folder / "history.json").read_bytes() == (run / "history.json").read_bytes()
+
+
+def test_a_run_killed_in_its_first_epoch_starts_again(cache, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    folder = tmp_path / "run"
+    with monkeypatch.context() as patch:
+        patch.setattr("pipeline.stages.train.loop.Trainer.run_epoch", interrupt)
+        call("train-from-cache", "--cache", cache, "--head", "vin-v1", "--out", folder, fails=True)
+    assert (folder / "binner.json").exists()
     call("train-from-cache", "--cache", cache, "--head", "vin-v1", "--out", folder, "--epochs", 1, "--resume")
     assert Scorer.load(folder).record.head == "vin-v1"
 
