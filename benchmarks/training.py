@@ -44,7 +44,7 @@ def stopping(when) -> Feedback:
 
 def measure(cache: str, head: str, settings: TrainSettings, seconds: float) -> dict:
     with tempfile.TemporaryDirectory() as run:
-        history, start = Path(run, HISTORY), perf_counter()
+        history, start = Path(run, HISTORY.file), perf_counter()
         stamps = {}
 
         def overdue() -> bool:
@@ -52,7 +52,7 @@ def measure(cache: str, head: str, settings: TrainSettings, seconds: float) -> d
             if not history.exists() or (stamp := history.stat().st_mtime_ns) in stamps:
                 return False
             stamps[stamp] = perf_counter() - start
-            return len(stamps) >= 2 and stamps[stamp] > seconds
+            return len(stamps) >= 3 and stamps[stamp] > seconds  # The first history has no epoch.
 
         with suppress(Stop):
             train(cache, run, settings_class(head)(), settings, feedback=stopping(overdue))

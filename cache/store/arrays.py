@@ -1,12 +1,13 @@
 """A unit's samples as Zarr arrays, and back.
 
 Each array has one row for each snippet, padded with zeros to the largest, and is one Zarr shard whose inner chunks
-are the rows. zarr loads only when it is needed, since `status` and a rerun read no array.
+are the rows. zarr-python writes them. A row is read as one checked range of bytes instead: zarr-python takes a lost
+file for zeros, and opening each array with it makes `fit-binner` four times as slow.
 """
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,14 +17,13 @@ from pydantic import BaseModel
 
 from pipeline.cache import files, schema
 from pipeline.cache.records import Sample
-from pipeline.cache.store.groups import METADATA, read_group
+from pipeline.cache.store.groups import METADATA, DamageError, read_group
 
 DETAILS = "details"
 """The float64 array whose columns are the schema's packed arrays."""
 
+_CRC_BYTES = 4
 _PACKED = schema.names(packed=True)
-_READ_WHOLE = 2**19
-"""Bytes. zarr takes about as long over a small array as over two of its rows, so that is read once for all rows."""
 
 
 class Layout(BaseModel):
@@ -105,9 +105,11 @@ def _as_zarr(name: str, rows: np.ndarray, layout: Layout, attributes: dict[str, 
         config={"write_empty_chunks": True},  # So that a missing file is always a lost one.
     )
     contents = {f"{name}/{key}": buffer.to_bytes() for key, buffer in buffers.items()}
-    shard = next(content for path, content in contents.items() if not path.endswith(METADATA))
-    index = np.frombuffer(shard[-16 * len(rows) - 4 : -4], "<u8").reshape(-1, 2).tolist()
+    shard = contents[_shard_path(contents)]
+    index = np.frombuffer(shard[-16 * len(rows) - _CRC_BYTES : -_CRC_BYTES], "<u8").reshape(-1, 2).tolist()
     layout.offsets = [start for start, _ in index] + [sum(index[-1])]
+    if [sum(entry) for entry in index] != layout.offsets[1:] or layout.offsets[-1] > len(shard):
+        raise files.WriteError(f"zarr {zarr.__version__} did not write every row of {name} in order; use another")
     layout.checksums = [xxhash.xxh3_64_hexdigest(shard[start : start + size]) for start, size in index]
     layout.files = {path: files.digest_bytes(content) for path, content in contents.items()}
     return contents
@@ -121,21 +123,23 @@ def holder(layouts: Mapping[str, Layout], name: str) -> str:
 def read_row(unit: str, name: str, row: int) -> np.ndarray:
     """One sample's array from the unit's folder, checked against the record."""
     layouts = read_contents(unit).arrays
-    layout, rows = layouts[name], _rows(unit, holder(layouts, name))
-    padded = np.asarray(rows[row])
+    layout, padded = layouts[name], _padded_row(unit, layouts[holder(layouts, name)], row)
     if layout.column is not None:
         padded = padded[layout.column :][: math.prod(layout.shape)].reshape(layout.shape)
     own_part = tuple(map(slice, layout.shapes[row])) if layout.shapes else ...
     return np.array(padded[own_part], layout.dtype, order="C")
 
 
-@lru_cache(maxsize=256)
-def _rows(unit: str, name: str) -> Any:
-    import zarr
+def _padded_row(unit: str, layout: Layout, row: int) -> np.ndarray:
+    from numcodecs import blosc
 
-    from pipeline.cache.store.checked import CheckedStore
+    url = files.join(unit, _shard_path(layout.files))
+    chunk = files.read_if_there(url, *layout.offsets[row : row + 2])
+    if chunk is None or xxhash.xxh3_64_hexdigest(chunk) != layout.checksums[row]:
+        raise DamageError(f"{url} {'is lost' if chunk is None else 'fails its checksum'}")
+    blosc.use_threads = False  # Callers bring their own, and may fork.
+    return np.frombuffer(blosc.decompress(chunk[:-_CRC_BYTES]), layout.dtype).reshape(layout.shape)
 
-    layout = read_contents(unit).arrays[name]
-    store = CheckedStore(unit, layout.files, dict(zip(layout.offsets, layout.checksums, strict=False)))
-    array = zarr.open_array(store, path=name, mode="r", zarr_format=3)
-    return array[...] if array.nbytes <= _READ_WHOLE else array
+
+def _shard_path(paths: Iterable[str]) -> str:
+    return next(path for path in paths if not path.endswith(METADATA))

@@ -13,7 +13,6 @@ import pytest
 
 from pipeline.cache import files
 from pipeline.cache.errors import DataError
-from pipeline.cache.store import arrays
 from tests.support.caches import QUICK_LABELS, contents, pipeline, stage_status, start, wait_for
 from tests.support.shards import write_scene
 
@@ -112,7 +111,6 @@ def test_the_stages_run_on_s3_as_on_disk(bucket, tmp_path):
     assert contents(f"{bucket}/export") == contents(tmp_path / "cache")
 
     files.remove(f"{cache}/{min(path for path in files.modified_below(cache) if 'rri/c.' in path)}")
-    arrays._rows.cache_clear()  # This process still holds the intact rows that it read.
     with pytest.raises(DataError, match="is lost"):
         contents(cache)
     pipeline("verify", "--cache", cache, status=1)
