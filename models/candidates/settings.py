@@ -67,12 +67,16 @@ class CandidateSettings(ViewLaw):
     def components(self) -> tuple[ViewLaw, ...]:
         return self.mixture or (self,)
 
+    @property
+    def total(self) -> int:
+        """The views that all the laws ask for."""
+        return sum(law.count for law in self.components)
+
     def sharing(self, count: int) -> Self:
         """The mixture with `count` views in all, shared in its own proportions, and at least one for each law."""
         if count < len(self.mixture):
             raise InputError(f"a mixture of {len(self.mixture)} laws needs at least as many candidates, not {count}")
-        total = sum(law.count for law in self.mixture)
-        dues = [law.count * count / total for law in self.mixture]
+        dues = [law.count * count / self.total for law in self.mixture]
         counts = [1] * len(dues)
         for _ in range(count - len(dues)):
             counts[max(range(len(dues)), key=lambda law: dues[law] - counts[law])] += 1

@@ -36,12 +36,17 @@ def mesh(vertices: ArrayLike, faces: ArrayLike) -> tuple[np.ndarray, np.ndarray]
         raise InputError(f"the mesh has {len(faces):,} faces, and the limit is {MAX_FACES:,}")
     if not 0 <= faces.min() <= faces.max() < len(vertices) or (faces.dtype.kind == "f" and (faces % 1).any()):
         raise InputError(f"faces must be whole numbers from 0 to {len(vertices) - 1}, the last vertex")
-    faces = np.require(faces, np.int32, ["C", "W"])
+    vertices, faces = without_unused(vertices, np.require(faces, np.int32, ["C", "W"]))
+    return coordinates("vertices", vertices), faces
+
+
+def without_unused(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The vertices that some face has, in their order and precision, and the int32 faces numbered for them."""
     used = np.zeros(len(vertices), bool)
     used[faces] = True
     if not used.all():
         vertices, faces = vertices[used], (np.cumsum(used, dtype=np.int32) - 1)[faces]
-    return coordinates("vertices", vertices), faces
+    return vertices, faces
 
 
 def poses(name: str, values: ArrayLike) -> np.ndarray:

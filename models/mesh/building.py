@@ -84,11 +84,8 @@ def _cells(points: np.ndarray) -> np.ndarray:
 
 def _roofed(level: np.ndarray) -> np.ndarray:
     """Those points on level surface that have more of it a room's height above or below."""
-    firsts, column = group_equal_rows(_cells(level * [1, 1, 0]))
-    lowest, highest = np.full(len(firsts), np.inf), np.full(len(firsts), -np.inf)
-    np.minimum.at(lowest, column, level[:, 2])
-    np.maximum.at(highest, column, level[:, 2])
-    headroom = (highest - lowest)[column]
+    column = group_equal_rows(_cells(level * [1, 1, 0]))[1]
+    headroom = _heights(level, column)[column]
     return level[(headroom > _ROOM_HEIGHT) & (headroom < _HIGHEST_ROOF)]
 
 
@@ -108,7 +105,13 @@ def _walls_by_group(mesh: Faces, upright: SurfacePoints, groups: np.ndarray) -> 
     x, y, _ = mesh.normals[:, upright.faces] * mesh.vertical[upright.faces]
     xx, xy, yy = (upright.area * np.bincount(groups, values) for values in (x * x, x * y, y * y))
     least_eigenvalue = (xx + yy) / 2 - np.hypot((xx - yy) / 2, xy)
-    lowest, highest = np.full(len(xx), np.inf), np.full(len(xx), -np.inf)
-    np.minimum.at(lowest, groups, upright.points[:, 2])
-    np.maximum.at(highest, groups, upright.points[:, 2])
-    return least_eigenvalue * (highest - lowest > _ROOM_HEIGHT)
+    return least_eigenvalue * (_heights(upright.points, groups) > _ROOM_HEIGHT)
+
+
+def _heights(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """By group number, from its lowest point to its highest."""
+    count = groups.max(initial=-1) + 1
+    lowest, highest = np.full(count, np.inf), np.full(count, -np.inf)
+    np.minimum.at(lowest, groups, points[:, 2])
+    np.maximum.at(highest, groups, points[:, 2])
+    return highest - lowest

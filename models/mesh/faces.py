@@ -40,9 +40,7 @@ class Faces:
     @cached_property
     def parts(self) -> np.ndarray:
         """(F,): each face's connected part."""
-        corners = self.welded
-        edges = np.repeat(corners[:, 0], 2), corners[:, 1:].ravel()
-        return components(len(self.vertices), *edges)[corners[:, 0]]
+        return connected_parts(len(self.vertices), self.welded)
 
     def box(self, chosen: np.ndarray) -> np.ndarray:
         """(2, 3) around the chosen faces."""
@@ -60,6 +58,11 @@ class Faces:
         weights = np.random.default_rng(0).dirichlet([1, 1, 1], count)
         points = np.einsum("sk,skd->sd", weights, self.vertices[self.faces[faces]])
         return SurfacePoints(points, faces, total / max(count, 1))
+
+
+def connected_parts(count: int, faces: np.ndarray) -> np.ndarray:
+    """(F,): for `faces` (F, 3) of `count` vertices, the lowest vertex that each is joined to."""
+    return components(count, np.repeat(faces[:, 0], 2), faces[:, 1:].ravel())[faces[:, 0]]
 
 
 @compiled

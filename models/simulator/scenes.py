@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from pipeline.models.errors import InputError
 from pipeline.models.geometry.poses import rigid
-from pipeline.models.mesh.faces import components
+from pipeline.models.mesh.faces import connected_parts
 from pipeline.models.simulator import materials
 from pipeline.models.simulator.materials import Material
 from pipeline.models.simulator.shapes import area_vectors
@@ -90,5 +90,4 @@ def _connected_parts(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """(F,) part numbers from 0 without gaps. Vertices at one place count as one, since STL shares none."""
     rows = np.ascontiguousarray(vertices + 0.0)
     corners = np.unique(rows.view(f"V{3 * rows.itemsize}").ravel(), return_inverse=True)[1][faces]
-    lowest = components(len(vertices), np.repeat(corners[:, 0], 2), corners[:, 1:].ravel())
-    return np.unique(lowest[corners[:, 0]], return_inverse=True)[1]
+    return np.unique(connected_parts(len(vertices), corners), return_inverse=True)[1]

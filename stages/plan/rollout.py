@@ -22,7 +22,7 @@ class Rollout:
         """What a policy gets. In a dead end the camera has turned round."""
         state, index = self._arrived, self.reconstruction.oracle.index
         ahead = state.propose(index)
-        if not state.taken or 2 * len(ahead.draw) >= sum(law.count for law in state.settings.candidates.components):
+        if not state.taken or 2 * len(ahead.draw) >= state.settings.candidates.total:
             return state, ahead
         pose = state.world_from_reference
         turned = state.moved_to(look(pose[:3, 3], heading(pose) + np.pi))

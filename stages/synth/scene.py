@@ -14,6 +14,7 @@ from pipeline.cache.sources.atek import layout
 from pipeline.cache.sources.atek.writer import Stream, snippet_members, write_members
 from pipeline.cache.sources.base import mesh_name
 from pipeline.models.compute.streams import random_stream
+from pipeline.models.geometry.checks import without_unused
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.mesh.stray import separate_stray
 from pipeline.models.simulator.flats import random_flat
@@ -75,7 +76,7 @@ def _users_scene(settings: SynthSettings, _stamp: object) -> tuple[Scene, MeshIn
     if not settings.keep_stray and (building := separate_stray(mesh.vertices, mesh.faces)):
         mesh = Mesh(building.vertices, building.faces)
         notes.append(left_out_note(url, building.description))
-    vertices, faces = _used(mesh)
+    vertices, faces = without_unused(mesh.vertices, mesh.faces)  # They would count in the building's size.
     if np.abs(vertices).max() > MAX_REACH / 2:
         shift = -np.append(np.median(vertices[:, :2], axis=0), vertices[:, 2].min()).round().astype(np.float64)
         vertices = vertices + shift
@@ -90,12 +91,6 @@ def _users_scene(settings: SynthSettings, _stamp: object) -> tuple[Scene, MeshIn
             notes.append(f"{url} has no room to walk with walls round it at eye height, so the walks are in the open.")
     scene = dress_mesh(random_stream(settings.seed, "synth", "parts"), vertices, faces, ground.floor)
     return scene, index, ground, notes
-
-
-def _used(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
-    """Without the vertices that no face has, which would count in the building's size."""
-    used, corners = np.unique(mesh.faces, return_inverse=True)
-    return mesh.vertices[used], corners.reshape(-1, 3).astype(np.int32)
 
 
 def _snippets(name: str, scene: Scene, recording: Recording) -> Iterator[dict[str, bytes]]:

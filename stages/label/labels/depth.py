@@ -21,9 +21,8 @@ def label(state: State, world_from_camera: np.ndarray, reconstruction: Reconstru
 
 
 def require_storable(snippets: Sequence[Snippet], settings: LabelSettings) -> None:
-    views = sum(law.count for law in settings.candidates.components)
     largest = max(snippet.camera[0] * snippet.camera[1] for snippet in snippets)
-    if (pixels := round(views * largest * settings.camera.scale**2)) > MAX_STORED_PIXELS:
+    if (pixels := round(settings.candidates.total * largest * settings.camera.scale**2)) > MAX_STORED_PIXELS:
         raise InputError(
             f"a snippet's depth maps would hold {pixels:,} pixels, and the limit is {MAX_STORED_PIXELS:,}; "
             "store fewer candidates, or lower camera.scale"
