@@ -47,7 +47,8 @@ class Snippet:
     `points` (M, 3) float32 holds every frame's points in the world: frame after frame, with repeats, and perhaps with
     rows of NaN. `point_lengths` (T,) sums to M, and `inv_dist_std` is (M,). `bounds` (2, 3) is the whole scene's box
     of points. `jpegs` and `boxes` are empty unless they were asked for. Undecoded images cannot be turned, so they
-    may lie `on_their_side`: a quarter turn anticlockwise. `digest` is that of the poses and points.
+    may lie `on_their_side`: a quarter turn anticlockwise. `digest` is that of the poses and points. A scene
+    that names no `building` is one of its own.
     """
 
     key: str
@@ -63,6 +64,7 @@ class Snippet:
     on_their_side: bool = False
     boxes: tuple[ObjectBox, ...] = ()
     digest: str = ""
+    building: str = ""
 
     @property
     def moment(self) -> Moment:

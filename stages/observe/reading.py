@@ -68,6 +68,7 @@ def _reading(shard: str) -> Iterator[None]:
 def _checked(snippet: Snippet) -> Snippet:
     _require_plain("key", snippet.key)
     _require_plain("scene name", snippet.scene)
+    _require_plain("building's name", building := snippet.building or snippet.scene)
     poses = checks.poses("camera poses", snippet.world_from_camera)
     rows, lengths = len(snippet.points), snippet.point_lengths
     if not len(poses) or snippet.frame_ids.shape != (len(poses),) or lengths.shape != (len(poses),):
@@ -86,7 +87,7 @@ def _checked(snippet: Snippet) -> Snippet:
             f"{np.spacing(np.float32(reach)):.2g} m; shift poses, points and mesh to within {MAX_REACH // 1e3:.0f} km"
         )
     digest = snippet.digest or snippet_digest(snippet.world_from_camera, snippet.points, snippet.point_lengths)
-    return replace(snippet, world_from_camera=poses, digest=digest)
+    return replace(snippet, world_from_camera=poses, digest=digest, building=building)
 
 
 def _require_plain(what: str, name: str) -> None:

@@ -11,6 +11,7 @@ SNIPPET_STRIDE = 10
 SHARD_SNIPPETS = 8
 
 SCENE = "sequence_name.txt"
+BUILDING = "building_name.txt"  # Ours. ATEK writes none, as each of ASE's scenes is another building.
 POSES = "mtd#ts_world_device.pth"
 GRAVITY = "mtd#gravity_in_world.pth"
 POINTS = "msdpd#points_world+stacked.pth"

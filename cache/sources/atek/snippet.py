@@ -102,6 +102,7 @@ def decode_snippet(key: str, members: Members, *, images: bool, boxes: bool) -> 
         on_their_side=True,
         boxes=tuple(_boxes(members, world_from_stored)) if boxes else (),
         digest=snippet_digest(world_from_device, points, lengths),  # A product's last bit varies by machine.
+        building=_building(members),
     )
 
 
@@ -121,6 +122,10 @@ def _frame_ids(members: Members, frames: int) -> np.ndarray:
 def _scene(key: str, members: Members) -> str:
     in_key = re.fullmatch(r"[^_]+_(.+)_AtekDataSample_\d+", key)
     return in_key[1] if in_key and layout.SCENE not in members else members.text(layout.SCENE)
+
+
+def _building(members: Members) -> str:
+    return members.text(layout.BUILDING) if layout.BUILDING in members else ""
 
 
 def _up_axis(members: Members) -> str:

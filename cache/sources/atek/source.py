@@ -14,8 +14,9 @@ from pipeline.cache.sources.base import Source
 
 T = TypeVar("T")
 
+_NAMES = f"{re.escape(layout.SCENE)}|{re.escape(layout.BUILDING)}"
 # A key may hold dots, so it ends where a known field begins. Hidden files, such as macOS adds, are no members.
-_MEMBER = re.compile(rf"([^.].*?)\.((?:mfcd#|mtd#|msdpd#|gt_data|{re.escape(layout.SCENE)}).*)", re.DOTALL)
+_MEMBER = re.compile(rf"([^.].*?)\.((?:mfcd#|mtd#|msdpd#|gt_data|{_NAMES}).*)", re.DOTALL)
 
 
 class Atek(Source):

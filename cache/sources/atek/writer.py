@@ -49,6 +49,8 @@ def snippet_members(
         layout.INV_DIST_STD: inv_dist_std,
         layout.DIST_STD: inv_dist_std * np.einsum("ij,ij->i", offsets, offsets),
     }
+    if snippet.building not in ("", snippet.scene):
+        fields[layout.BUILDING] = snippet.building.encode()
     if snippet.bounds is not None:
         fields.update(zip(layout.BOUNDS, snippet.bounds.astype(np.float32), strict=True))
     rgb = Stream(snippet.sensor, device_from_sensor, snippet.jpegs)
