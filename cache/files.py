@@ -6,15 +6,16 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import xxhash
 
 from pipeline.cache.errors import DataError
 
+T = TypeVar("T")
 Location = str | os.PathLike[str]
 
 PARTIAL = ".partial"
@@ -133,16 +134,21 @@ def read_bytes(url: str, start: int = 0, stop: int | None = None) -> bytes:
             return file.read(-1 if stop is None else stop - start)
 
 
-def read_each(urls: Sequence[str], batch: int = 256) -> Iterator[bytes | None]:
+def read_each(urls: Sequence[str]) -> Iterator[bytes | None]:
     """Many small files of one file system, remote ones concurrently. A file that does not exist gives None."""
+    return each(read_if_there, urls)
+
+
+def each(visit: Callable[[str], T], urls: Sequence[str], batch: int = 256) -> Iterator[T]:
+    """`map` over files of one file system, remote ones concurrently."""
     from concurrent.futures import ThreadPoolExecutor
 
-    if not urls or not is_remote(urls[0]):
-        yield from map(read_if_there, urls)
+    if len(urls) < 2 or not is_remote(urls[0]):
+        yield from map(visit, urls)
         return
     with ThreadPoolExecutor(32) as pool:
         for first in range(0, len(urls), batch):
-            yield from pool.map(read_if_there, urls[first : first + batch])
+            yield from pool.map(visit, urls[first : first + batch])
 
 
 def read_if_there(url: str, start: int = 0, stop: int | None = None) -> bytes | None:
@@ -156,7 +162,10 @@ def read_if_there(url: str, start: int = 0, stop: int | None = None) -> bytes | 
 
 def read_text(url: str) -> str:
     """Text in UTF-8, or in any encoding that Windows marks at the start of the file."""
-    data = read_bytes(url)
+    return as_text(read_bytes(url), url)
+
+
+def as_text(data: bytes, url: str) -> str:
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

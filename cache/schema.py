@@ -47,6 +47,7 @@ SCHEMA = {
     "views_so_far": Array((), "int32", "label", "input", "state", packed=True),
     "world_from_target": Array((4, 4), "float64", "label", "input", "state", packed=True, optional=True),
     "target_size": Array((3,), "float64", "label", "input", "state", packed=True, optional=True),
+    "capture_from_world": Array((4, 4), "float64", "label", "record", "state", packed=True, optional=True),
     "world_from_camera": Array(("N", 4, 4), "float64", "label", "input", "candidates"),
     "candidate_index": Array(("N",), "int32", "label", "record", "candidates", packed=True),
     "candidate_component": Array(("N",), "uint8", "label", "record", "candidates", packed=True),

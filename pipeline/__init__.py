@@ -5,26 +5,38 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pipeline.cache.errors import DataError as DataError
+    from pipeline.cache.meshes.loading import load_mesh as load_mesh
+    from pipeline.cache.meshes.loading import load_points as load_points
     from pipeline.cache.opening import open_cache as open_cache
+    from pipeline.cache.sources.registry import find_captures as find_captures
     from pipeline.cache.sources.registry import find_shards as find_shards
     from pipeline.models.geometry.cameras import Fisheye624 as Fisheye624
+    from pipeline.models.geometry.cameras import OpenCV as OpenCV
+    from pipeline.models.geometry.cameras import OpenCVFisheye as OpenCVFisheye
     from pipeline.models.geometry.cameras import Pinhole as Pinhole
     from pipeline.models.geometry.cameras import camera_from_array as camera_from_array
     from pipeline.models.oracle.elements import Region as Region
     from pipeline.models.oracle.oracle import Oracle as Oracle
+    from pipeline.stages.observe.reading import read_capture as read_capture
     from pipeline.stages.observe.reading import read_shard as read_shard
     from pipeline.stages.predict.scorer import Scorer as Scorer
 
 _HOMES = {
     "DataError": "cache.errors",
     "Fisheye624": "models.geometry.cameras",
+    "OpenCV": "models.geometry.cameras",
+    "OpenCVFisheye": "models.geometry.cameras",
     "Oracle": "models.oracle.oracle",
     "Pinhole": "models.geometry.cameras",
     "Region": "models.oracle.elements",
     "Scorer": "stages.predict.scorer",
     "camera_from_array": "models.geometry.cameras",
+    "find_captures": "cache.sources.registry",
     "find_shards": "cache.sources.registry",
+    "load_mesh": "cache.meshes.loading",
+    "load_points": "cache.meshes.loading",
     "open_cache": "cache.opening",
+    "read_capture": "stages.observe.reading",
     "read_shard": "stages.observe.reading",
 }
 __all__ = list(_HOMES)

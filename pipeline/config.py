@@ -20,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 MAX_BYTES = 1 << 20
 _COMMAND_OF = {entry.table: name for name, entry in COMMANDS.items()}
 TABLES = (*_COMMAND_OF, "head", "split")
-SHARED = ("cache", "shards", "meshes", "workers", "threads", "scheduler", "device")
+SHARED = ("cache", "shards", "captures", "meshes", "workers", "threads", "scheduler", "device")
 """Options that may stand above the first table, for every command that has them."""
 
 

@@ -3,10 +3,15 @@
 from collections.abc import Sequence
 from threading import Lock
 
-from pipeline.cache import files
+import numpy as np
+
 from pipeline.cache.errors import DataError
 from pipeline.cache.meshes.loading import load_mesh
+from pipeline.cache.records import Mesh
+from pipeline.cache.sources.captures.told import UNTOLD
+from pipeline.cache.sources.identity import stat_input
 from pipeline.models.errors import InputError
+from pipeline.models.geometry.poses import transform
 from pipeline.models.mesh.alignment import MisalignedError
 from pipeline.models.mesh.stray import separate_stray
 from pipeline.models.oracle.oracle import Oracle
@@ -17,19 +22,40 @@ _last: dict[tuple, Oracle] = {}
 _building = Lock()
 
 
-def oracle_for(mesh_url: str, settings: LabelSettings, device: str = "auto", threads: int | None = None) -> Oracle:
+def oracle_for(
+    mesh_url: str,
+    settings: LabelSettings,
+    device: str = "auto",
+    threads: int | None = None,
+    capture_from_world: np.ndarray | None = None,
+) -> Oracle:
     """Only the last one is kept: an index of millions of faces takes gigabytes."""
     reading = settings.mesh_up, settings.mesh_scale, settings.completeness, settings.keep_stray
-    key = mesh_url, files.stat(mesh_url), reading, device
+    world = None if capture_from_world is None else capture_from_world.tobytes()
+    key = mesh_url, stat_input(mesh_url, UNTOLD), reading, device, world
     with _building:
         if key not in _last:
             _last.clear()
-            mesh = load_mesh(mesh_url, up=settings.mesh_up, scale=settings.mesh_scale)
+            mesh = mesh_in_world(mesh_url, settings.mesh_up, settings.mesh_scale, capture_from_world)
             with naming(mesh_url):
                 surface = mesh.vertices, mesh.faces, settings.completeness
                 _last[key] = Oracle(*surface, device, threads, keep_stray=settings.keep_stray, quiet=True)
         _last[key].index.threads = threads
         return _last[key]
+
+
+def mesh_in_world(url: str, up: str, scale: float, capture_from_world: np.ndarray | None = None) -> Mesh:
+    """A capture's mesh is levelled and scaled with it, unless it is given an up axis or a scale of its own."""
+    mesh = load_mesh(url, up=up, scale=scale)
+    if capture_from_world is None:
+        return mesh
+    world_from_mesh = np.linalg.inv(capture_from_world)
+    capture_scale = np.linalg.norm(world_from_mesh[:3, 0])
+    if up != "z":
+        world_from_mesh[:3, :3] = capture_scale * np.eye(3)
+    if scale != 1:
+        world_from_mesh[:3, :3] /= capture_scale
+    return Mesh(transform(world_from_mesh, mesh.vertices), mesh.faces)
 
 
 def has_stray(mesh_url: str, settings: LabelSettings) -> bool:

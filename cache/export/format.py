@@ -45,7 +45,8 @@ class _Document(BaseModel):
 class Manifest(_Document):
     """`settings` are the cache's, by stage. There are no `shards` until the first export has finished.
 
-    `marks` are those of `Cache.marks`, and `states` the keys that are rollout states.
+    `marks` are those of `Cache.marks`, and `states` the keys that are rollout states. `buildings` has those of
+    the scenes that are not a building of their own.
     """
 
     settings: dict[str, Described] = {}
@@ -53,6 +54,7 @@ class Manifest(_Document):
     shards: list[Shard] = []
     marks: dict[str, list[str]] = {}
     states: list[str] = []
+    buildings: dict[str, str] = {}
 
     @model_validator(mode="after")
     def _knows_its_states(self) -> Self:

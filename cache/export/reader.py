@@ -29,6 +29,7 @@ class ExportedCache(Cache):
             self._units[_STAGE].update(dict.fromkeys(keys, unit))
         self._keys = sorted(self._units[_STAGE])
         self._states, self._marks = frozenset(manifest.states), manifest.marks
+        self._buildings = manifest.buildings
 
     def marks(self) -> dict[str, list[str]]:
         return self._marks

@@ -10,7 +10,18 @@ from pipeline.cache.meshes.loading import MESH_PARSERS
 from pipeline.cache.records import Moment, Snippet
 
 
-class Source(ABC):
+class Input(ABC):
+    """A format of what units are made of: shards, or captures."""
+
+    def parts(self, shard: str) -> list[str]:
+        """The files whose contents shape it."""
+        return [shard]
+
+    @abstractmethod
+    def find_mesh(self, scene: str, shard: str, meshes_dir: str | None) -> str: ...
+
+
+class Source(Input):
     """Turns one format's shards into snippets, converting to our conventions. A shard is the input of one unit.
 
     Only `suffixes` and `snippets` are needed where a shard is one file. Snippets are checked after they leave here.
@@ -30,15 +41,12 @@ class Source(ABC):
         """Each snippet's scene and place in time."""
         return ((snippet.scene, snippet.moment) for snippet in self.snippets(shard, images=False, boxes=False))
 
-    def stat(self, shard: str) -> tuple[int, str]:
-        """As `files.stat`: a size, and a stamp that changes whenever the contents may have."""
-        return files.stat(shard)
-
-    def digest(self, shard: str) -> str:
-        return files.digest_file(shard)
+    def buildings(self, shard: str) -> Iterator[tuple[str, str]]:
+        """Each snippet's scene, and its building if it names one."""
+        return ((snippet.scene, snippet.building) for snippet in self.snippets(shard, images=False, boxes=False))
 
     def find_mesh(self, scene: str, shard: str, meshes_dir: str | None) -> str:
-        """`scene_ply_<scene>.ply` (or .obj, .stl, .glb) in `meshes_dir`, or else beside the shard or its folder."""
+        """`scene_ply_<scene>.ply` (or another kind of mesh) in `meshes_dir`, or else beside the shard or its folder."""
         beside = files.parent(files.absolute(shard))
         folders = [str(meshes_dir)] if meshes_dir else [beside, files.parent(beside)]
         for folder in (folder for folder in folders if not folder.endswith(":/")):  # Nothing lies above a bucket.

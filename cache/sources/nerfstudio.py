@@ -3,19 +3,23 @@
 import json
 import math
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.cache import files
 from pipeline.cache.errors import DataError
+from pipeline.cache.records import unscaled
 
 MAX_FILE_BYTES = 2**28
 
 OTHER_AXES = np.diag([1.0, -1, -1, 1])
-_PINHOLE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL", "FULL_OPENCV")
-_DISTORTION = ("k1", "k2", "k3", "k4", "k5", "k6", "p1", "p2")
+_USUAL_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL", "FULL_OPENCV")
+_FISHEYE_MODELS = ("OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE")
+_LISTED = ("k1", "k2", "k3", "k4", "p1", "p2")
+"""The order of "distortion_params", but for Aria's lens."""
+_OPENCV_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
 
 
 class Views(NamedTuple):
@@ -31,6 +35,12 @@ def read_transforms(url: str, applied_transform: str | None = None) -> Views:
     If the file says that its poses were moved, `applied_transform` must be "keep" or "undo".
     """
     url = str(url)
+    document = read_document(url)
+    views = views_of(document, url)
+    return Views(unscaled(chosen_world(document, url, applied_transform) @ views.world_from_camera), views.cameras)
+
+
+def read_document(url: str) -> dict[str, Any]:
     try:
         if files.stat(url)[0] > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
@@ -40,50 +50,82 @@ def read_transforms(url: str, applied_transform: str | None = None) -> Views:
     frames = document.get("frames") if isinstance(document, dict) else None
     if not frames or not isinstance(frames, list) or not all(isinstance(frame, dict) for frame in frames):
         raise DataError(f'{url}: it needs "frames", a list of objects that each have a "transform_matrix"')
-    poses, cameras = [], []
-    for number, frame in enumerate(frames):
+    return document
+
+
+def views_of(document: Mapping[str, Any], url: str) -> Views:
+    """In the world that the file is written in."""
+    poses, cameras, shared = [], [], _given(document)
+    for number, frame in enumerate(document["frames"]):
         try:
             poses.append(_matrix(frame.get("transform_matrix"), "transform_matrix") @ OTHER_AXES)
-            cameras.append(_camera(_given(document) | _given(frame), posixpath.dirname(url)))
+            cameras.append(_camera(shared | _given(frame), url))
         except ValueError as error:
             raise DataError(f"{url}: frame {number}: {error}") from None
+    return Views(np.array(poses), cameras)
+
+
+def chosen_world(document: Mapping[str, Any], url: str, choice: str | None) -> np.ndarray:
+    """The pose of the file's world in the one that the user means."""
+    if document.get("applied_transform") is None or choice == "keep":
+        return np.eye(4)
     try:
-        return Views(_chosen_world(document.get("applied_transform"), applied_transform) @ np.array(poses), cameras)
+        written_from_original = _matrix(document["applied_transform"], "applied_transform")
+        original_from_written = np.linalg.inv(written_from_original)
     except ValueError as error:
         raise DataError(f"{url}: {error}") from None
-
-
-def _chosen_world(applied: Any, choice: str | None) -> np.ndarray:
-    """The pose of the file's world in the one that the user means."""
-    if applied is None or choice == "keep":
-        return np.eye(4)
-    written_from_original = _matrix(applied, "applied_transform")
     if choice is None and not np.allclose(written_from_original, np.eye(4)):
-        raise ValueError(
-            'its poses were moved by an "applied_transform", so they stand in one of two worlds. Pass '
+        raise DataError(
+            f'{url}: its poses were moved by an "applied_transform", so they stand in one of two worlds. Pass '
             "--applied-transform keep if the other files are in the world of the poses as written (as nerfstudio's "
             "sparse_pc.ply is), or --applied-transform undo if they are in the original one (as COLMAP's output is)"
         )
-    return np.linalg.inv(written_from_original)
+    return original_from_written
 
 
-def write_transforms(url: str, world_from_camera: np.ndarray, camera: np.ndarray) -> None:
-    """Views (N, 4, 4) that share one camera, given as in `Views`."""
-    width, height, *rest = camera.tolist()
-    document: dict[str, Any] = {"camera_model": "OPENCV", "w": int(width), "h": int(height)}
-    if len(rest) > 4:
-        focal, cx, cy, *lens, radius = rest
-        document |= {"camera_model": "FISHEYE624", "distortion_params": lens, "fisheye_crop_radius": radius}
-        rest = [focal, focal, cx, cy]
-    document |= {"fl_x": rest[0], "fl_y": rest[1], "cx": rest[2] + 0.5, "cy": rest[3] + 0.5}
-    document["frames"] = [
-        {"file_path": f"images/view_{number:03d}.png", "transform_matrix": (pose @ OTHER_AXES).tolist()}
-        for number, pose in enumerate(world_from_camera)
-    ]
+def write_transforms(
+    url: str,
+    world_from_camera: np.ndarray,
+    *cameras: np.ndarray,
+    mark: str | None = None,
+    remarks: Sequence[Mapping[str, Any]] = (),
+) -> None:
+    """Views (N, 4, 4) with one camera, or one each. `mark` stands first, and `remarks` go with the frames."""
+    lenses = [_lens_values(camera) for camera in cameras]
+    is_shared = all(lens == lenses[0] for lens in lenses)
+    frames = []
+    for number, pose in enumerate(world_from_camera):
+        frame = {"file_path": f"images/view_{number:03d}.png", "transform_matrix": (pose @ OTHER_AXES).tolist()}
+        frames.append({**frame, **({} if is_shared else lenses[number]), **(remarks[number] if remarks else {})})
+    document = _given({"generator": mark}) | (lenses[0] if is_shared else {}) | {"frames": frames}
     files.write_bytes(str(url), json.dumps(document, indent=1).encode())
 
 
-def _given(values: dict[str, Any]) -> dict[str, Any]:
+def _lens_values(camera: np.ndarray) -> dict[str, Any]:
+    width, height, *rest = camera.tolist()
+    lens: dict[str, Any]
+    if len(camera) == 18:
+        fx, cx, cy, *params, radius = rest
+        fy, lens = fx, {"camera_model": "FISHEYE624", "distortion_params": params, "fisheye_crop_radius": radius}
+    else:
+        fx, fy, cx, cy, *params = rest
+        if len(params) == 4:
+            lens = {"camera_model": "OPENCV_FISHEYE", **dict(zip(_LISTED, params, strict=False))}
+        else:
+            lens = {"camera_model": "FULL_OPENCV" if any(params[5:]) else "OPENCV"}
+            lens |= {name: value for name, value in zip(_OPENCV_ORDER, params, strict=False) if value}
+    return lens | {"w": int(width), "h": int(height), "fl_x": fx, "fl_y": fy, "cx": cx + 0.5, "cy": cy + 0.5}
+
+
+def named_file(url: str, name: object) -> str:
+    """A file that the document at `url` names, from its own folder. Windows writes backslashes."""
+    path = str(name).replace("\\", "/").removeprefix("./")
+    if files.is_remote(path):
+        raise DataError(f"{url} names {path!r}, which is no path on its own file system")
+    return posixpath.join(posixpath.dirname(url), path)
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -103,7 +145,7 @@ def _matrix(value: Any, name: str) -> np.ndarray:
     return matrix if len(matrix) == 4 else np.vstack([matrix, [0, 0, 0, 1]])
 
 
-def _camera(values: Mapping[str, Any], folder: str) -> np.ndarray:
+def _camera(values: Mapping[str, Any], url: str) -> np.ndarray:
     def number(name: str, default: float | None = None) -> float:
         if name not in values and default is None:
             raise ValueError(f'"{name}" is missing')
@@ -116,7 +158,7 @@ def _camera(values: Mapping[str, Any], folder: str) -> np.ndarray:
             raise ValueError(f'"camera_angle_{axis}" is {angle}, but it is in radians, between 0 and pi')
         return side / 2 / math.tan(angle / 2)
 
-    width, height = (number("w"), number("h")) if "w" in values or "h" in values else _image_size(values, folder)
+    width, height = (number("w"), number("h")) if "w" in values or "h" in values else _image_size(values, url)
     if min(width, height) < 1 or width % 1 or height % 1:
         raise ValueError(f'"w" and "h" must be whole numbers of pixels, not {width} and {height}')
     fx, fy = focal("x", width), focal("y", height)
@@ -129,19 +171,35 @@ def _camera(values: Mapping[str, Any], folder: str) -> np.ndarray:
     if model == "FISHEYE624" and fx == fy:
         lens = _numbers(values.get("distortion_params"), "distortion_params", (12,))
         return np.array([width, height, fx, *centre, *lens, number("fisheye_crop_radius", math.hypot(width, height))])
-    if model not in _PINHOLE_MODELS:
-        raise ValueError(f"the camera model {model!r} is not supported; use a pinhole, or FISHEYE624 with fl_x = fl_y")
-    for name in (*_DISTORTION, "distortion_params"):
-        if _numbers(values.get(name, 0), name).any():
-            raise ValueError(f'it has lens distortion ("{name}"), which is not rendered; set it to 0 to use a pinhole')
-    return np.array([width, height, fx, fy, *centre])
+    return np.array([width, height, fx, fy, *centre, *_distortion(values, model)])
 
 
-def _image_size(values: Mapping[str, Any], folder: str) -> tuple[float, float]:
+def _distortion(values: Mapping[str, Any], model: object) -> list[float]:
+    """No coefficients for a pinhole, 4 for OpenCV's fisheye, and 8 for its usual lens."""
+    if model not in (*_USUAL_MODELS, *_FISHEYE_MODELS):
+        raise ValueError(
+            f"the camera model {model!r} is not supported; use OPENCV, OPENCV_FISHEYE, or FISHEYE624 with fl_x = fl_y"
+        )
+    named = {name: float(_numbers(values[name], name, ())) if name in values else 0.0 for name in _OPENCV_ORDER}
+    if _numbers(values.get("distortion_params", 0), "distortion_params").any():
+        named |= zip(_LISTED, _numbers(values["distortion_params"], "distortion_params", (6,)).tolist(), strict=True)
+    # nerfstudio's own tools take the usual lens's k4 for two different terms.
+    own = _LISTED[:4] if model in _FISHEYE_MODELS else _OPENCV_ORDER if model == "FULL_OPENCV" else _OPENCV_ORDER[:5]
+    if foreign := [name for name, value in named.items() if value and name not in own]:
+        raise ValueError(
+            f'the camera model {model} has no "{foreign[0]}"; if it is of a fisheye, set "camera_model" to '
+            "OPENCV_FISHEYE, and if it is of OpenCV's rational model, to FULL_OPENCV"
+        )
+    if model in _FISHEYE_MODELS:
+        return [named[name] for name in own]
+    return list(named.values()) if any(named.values()) else []
+
+
+def _image_size(values: Mapping[str, Any], url: str) -> tuple[float, float]:
     """Blender's exporter leaves the size to the images, and leaves ".png" off their names."""
     from PIL import Image
 
-    name = posixpath.join(folder, str(values.get("file_path")).replace("\\", "/"))
+    name = named_file(url, values.get("file_path"))
     try:
         with (
             files.open_file(name if posixpath.splitext(name)[1] else name + ".png") as stream,

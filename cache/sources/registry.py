@@ -1,26 +1,31 @@
 """The sources by name, and the shards that a path or a pattern gives."""
 
-import glob
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
-from itertools import islice
-from pathlib import Path
 from pkgutil import resolve_name
-
-from braceexpand import braceexpand
 
 from pipeline.cache import files
 from pipeline.cache.errors import DataError
 from pipeline.cache.files import Location
+from pipeline.cache.patterns import files_below, named_by, walk
 from pipeline.cache.sources.base import Source
+from pipeline.cache.sources.captures.base import CaptureSource
+from pipeline.cache.sources.captures.names import names_of
+from pipeline.cache.sources.captures.transforms import FILE, Transforms
 
 SOURCES = [
     "atek.source:Atek",
 ]
 """As module:class in this package. A file that is named outright and that no source owns goes to the first."""
 
-MAX_PATTERN_NAMES = 1_000_000
+CAPTURE_SOURCES = [
+    "captures.mps:Mps",
+    "captures.rgbd:ScanNet",
+    "captures.rgbd:FrameFolder",
+    "captures.transforms:Transforms",
+    "captures.colmap:Colmap",
+]
+"""Of two that find a capture in one folder, the earlier wins."""
 
 
 @cache
@@ -28,8 +33,23 @@ def _sources() -> list[Source]:
     return [resolve_name(f"{__package__}.{name}")() for name in SOURCES]
 
 
-def source_of(shard: str) -> Source:
-    return next((source for source in _sources() if source.shard_of(shard) == shard), _sources()[0])
+@cache
+def _capture_sources() -> list[CaptureSource]:
+    return [resolve_name(f"{__package__}.{name}")() for name in CAPTURE_SOURCES]
+
+
+def source_of(shard: str) -> Source | CaptureSource:
+    """Of a shard or a capture."""
+    if own := next((source for source in _sources() if source.shard_of(shard) == shard), None):
+        return own
+    if shard.lower().endswith(".json"):
+        return Transforms()
+    names = files.list_folder(shard) if files.is_folder(shard) else []
+    return next((source for source in _capture_sources() if source.capture_in(shard, names) == shard), _sources()[0])
+
+
+def is_capture(url: str) -> bool:
+    return isinstance(source_of(url), CaptureSource)
 
 
 def find_mesh(scene: str, shard: str, meshes_dir: str | None) -> str:
@@ -38,27 +58,17 @@ def find_mesh(scene: str, shard: str, meshes_dir: str | None) -> str:
 
 def find_shards(pattern: Location) -> list[str]:
     """The shards in a folder at any depth, or those that a file's name, a glob or a brace pattern gives; sorted."""
-    url = files.absolute(pattern)
-    try:
-        names = [url] if files.exists(url) else list(islice(braceexpand(url, escape=False), MAX_PATTERN_NAMES + 1))
-    except ValueError:
-        raise DataError(f"{pattern}: no such file or folder, and its braces do not pair up") from None
-    if len(names) > MAX_PATTERN_NAMES:
-        raise DataError(f"{pattern} expands to more than the limit of {MAX_PATTERN_NAMES:,} names")
     found: set[str] = set()
-    for name in map(files.absolute, names):
+    for name, outright in named_by(pattern):
         if files.is_folder(name):
-            found.update(_shards_among(_files_below(name)))
-        elif files.exists(name):
-            found.add(next(_shards_among([name]), name))
-        elif set(name) & set("*?["):
-            for match in _glob(name):
-                found.update(_shards_among(_files_below(match) if files.is_folder(match) else [match]))
+            found.update(_shards_among(files_below(name)))
         else:
-            raise DataError(f"{name}: no such file or folder" + (f" (named by {pattern})" if len(names) > 1 else ""))
+            found.update(list(_shards_among([name])) or ([name] if outright else []))
     if not found:
         suffixes = [suffix for source in _sources() for suffix in source.suffixes]
-        raise DataError(f"{pattern}: no shards there (files that end in {', '.join(suffixes)})")
+        raise DataError(
+            f"{pattern}: no shards there (files that end in {', '.join(suffixes)}); other recordings are --captures"
+        )
     return sorted(found)
 
 
@@ -67,30 +77,43 @@ def _shards_among(urls: Iterable[str]) -> Iterator[str]:
     return filter(None, (source.shard_of(url) for url in visible for source in _sources()))
 
 
-def _listing(url: str, method: str) -> list[str]:
-    fs, path = files.filesystem(url)
-    try:
-        return [fs.unstrip_protocol(name) for name in getattr(fs, method)(path)]
-    except Exception as error:  # Remote back ends raise their own exception types, which share no base.
-        raise DataError(f"cannot list {url}: {error}") from error
+def find_captures(pattern: Location) -> list[str]:
+    """The captures in a folder at any depth, or that of a file, for each name that the pattern gives; sorted."""
+    found: set[str] = set()
+    for name, outright in named_by(pattern):
+        if files.is_folder(name):
+            found.update(_captures_below(name))
+        elif outright and name.lower().endswith(".json") and files.base_name(name) != "summary.json":
+            found.add(name)
+        elif capture := _capture_in(files.parent(name), files.list_folder(files.parent(name))):
+            found.add(capture)
+    if not found and files.exists(bare := files.join(files.absolute(pattern), FILE)):
+        found.add(bare)  # Reading it says what it lacks.
+    if not found:
+        raise DataError(
+            f"{pattern}: no captures there. One is a folder of Aria's MPS output, an RGB-D sequence as ScanNet, "
+            "7-Scenes or 3DMatch lay it out, a COLMAP model, or a transforms.json that names points or depth"
+        )
+    return _one_for_each_name(found)
 
 
-def _glob(pattern: str) -> list[str]:
-    return _listing(pattern, "glob") if files.is_remote(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH207
+def _capture_in(folder: str, names: Collection[str]) -> str | None:
+    return next(filter(None, (source.capture_in(folder, names) for source in _capture_sources())), None)
 
 
-def _files_below(folder: str) -> Iterator[str]:
-    """Locally, linked folders are followed, each once, and hidden ones are left out."""
-    if files.is_remote(folder):
-        yield from _listing(folder, "find")
-        return
-    roots, visited = [folder], set()
-    for root in roots:  # Links come last, so that a folder which is also linked keeps its own name.
-        for parent, folders, names in os.walk(root):
-            if (real := os.path.realpath(parent)) in visited:
-                folders.clear()
-                continue
-            visited.add(real)
-            folders[:] = sorted(name for name in folders if not name.startswith("."))
-            roots.extend(files.join(parent, name) for name in folders if Path(parent, name).is_symlink())
-            yield from (files.join(parent, name) for name in names)
+def _captures_below(top: str) -> Iterator[str]:
+    for parent, folders, names in walk(top):
+        if capture := _capture_in(parent, [*folders, *names]):
+            folders.clear()
+            yield capture
+
+
+def _one_for_each_name(captures: Iterable[str]) -> list[str]:
+    """A COLMAP project may hold its model several times, such as in sparse/0 and dense/sparse."""
+    by_scene: dict[str, str] = {}
+    for capture in sorted(captures, key=lambda url: (url.count("/"), url.count("dense"), url)):
+        names = names_of(capture)
+        first = by_scene.setdefault(names.scene, capture)
+        if names_of(first).home != names.home:
+            raise DataError(f"{first} and {capture} would both be the scene {names.scene}; rename one's folder")
+    return sorted(by_scene.values())

@@ -57,7 +57,7 @@ def drop_stale_states(cache: str) -> int:
 
 def _write_without(catalog: Catalog, unit: Unit, scenes: set[str]) -> None:
     """The rest of a unit of several scenes. It is marked, so that running the stage on its shard restores it."""
-    rest = UnitResult(seconds=dict(unit.seconds), left_out=unit.left_out)
+    rest = UnitResult(seconds=dict(unit.seconds), left_out=unit.left_out, buildings=dict(unit.buildings))
     rest.digests = dict(zip(unit.keys, unit.digests, strict=False))
     for key, scene in zip(unit.keys, unit.scenes, strict=True):
         if scene not in scenes:

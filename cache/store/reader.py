@@ -36,6 +36,8 @@ class Cache(Mapping[str, "StoredSample"]):
                 self._units[catalog.stage] = {key: unit for unit in catalog.units.values() for key in unit.keys}
         self._keys = sorted(set().union(*self._units.values()))
         self._states = frozenset(self._units.get("rollout", ()))
+        units = (unit for catalog in catalogs for unit in catalog.units.values())
+        self._buildings = {scene: building for unit in units for scene, building in unit.buildings.items()}
 
     def _parts(self, key: str) -> dict[str, Unit]:
         parts = {stage: units[key] for stage, units in self._units.items() if key in units}
@@ -59,13 +61,22 @@ class Cache(Mapping[str, "StoredSample"]):
         unit = next(iter(self._parts(key).values()))
         return unit.scenes[unit.keys.index(key)]
 
+    def building(self, key: str) -> str:
+        """Named after the scene's mesh or capture; or else the scene, as a building of its own."""
+        scene = self.scene(key)
+        return self._buildings.get(scene, scene)
+
+    def buildings(self) -> dict[str, str]:
+        """Of each scene that has labels."""
+        return {scene: self._buildings.get(scene, scene) for scene in self.labelled_scenes()}
+
     def is_state(self, key: str) -> bool:
         """Whether `plan` reached this sample, rather than a shard holding it. States serve only for training."""
         return key in self._states
 
     def marks(self) -> dict[str, list[str]]:
-        """What each scene is known by whatever its name: the digests of its mesh, and of a snippet from each shard."""
-        marks: dict[str, set[str]] = {}
+        """What each scene is known by whatever its name: its building, and digests of its mesh and of some snippets."""
+        marks = {scene: {building_mark(building)} for scene, building in self._buildings.items()}
         units = {unit.name: unit for stage in ("label", "rollout") for unit in self._units.get(stage, {}).values()}
         for unit in units.values():
             a_snippet = dict(zip(unit.scenes, unit.digests, strict=False))
@@ -107,6 +118,10 @@ class Cache(Mapping[str, "StoredSample"]):
         unit = next(iter(self._parts(key).values()))
         mesh = unit.meshes.get(self.scene(key))
         return {"shard": unit.shard.url, **({"mesh": mesh.url} if mesh else {})}
+
+
+def building_mark(building: str) -> str:
+    return f"building {building}"
 
 
 def _names(parts: dict[str, Unit]) -> frozenset[str]:

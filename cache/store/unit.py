@@ -37,7 +37,7 @@ class Unit(NamedTuple):
     """The record without the layout of its arrays, which is large and read when needed.
 
     `meshes` is by scene, `history` is the digest of the earlier shards that were used, and `started` is when the
-    run began, in seconds since 1970. `digests` go with `keys`; they, `left_out` and `spans` are as in `UnitResult`,
+    run began, in seconds since 1970. `digests` go with `keys`; they and the fields after them are as in `UnitResult`,
     and the first release noted none of them. A `partial` unit has had some of its scenes dropped.
     """
 
@@ -57,6 +57,8 @@ class Unit(NamedTuple):
     left_out: Mapping[str, str] | None = None
     spans: Spans | None = None
     partial: bool = False
+    buildings: Mapping[str, Annotated[str, _Shared]] = {}
+    notes: tuple[str, ...] = ()
 
     @property
     def all_scenes(self) -> set[str]:

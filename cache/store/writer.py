@@ -77,6 +77,8 @@ def commit(
         left_out=result.left_out,
         spans=result.spans,
         partial=partial,
+        buildings=result.buildings,
+        notes=result.notes,
     )
     write_unit(cache, stage, unit, described)
     if begun_before:

@@ -8,7 +8,12 @@ from pipeline.models.geometry.poses import direction, heading, look
 
 
 def draw_views(
-    law: ViewLaw, count: int, world_from_frame: np.ndarray, rng: np.random.Generator, target: np.ndarray | None
+    law: ViewLaw,
+    count: int,
+    world_from_frame: np.ndarray,
+    rng: np.random.Generator,
+    target: np.ndarray | None,
+    heights: np.ndarray | None = None,
 ) -> np.ndarray:
     """(count, 4, 4) `world_from_camera` around the sampling frame, a camera pose. `target` (3,) is in the world."""
     azimuth, height = _draw_directions(law.law, law.kappa, count, rng)
@@ -17,6 +22,8 @@ def draw_views(
     elevation = np.arcsin(lowest + (height + 1) / 2 * (highest - lowest))
     outward = _turned(world_from_frame, azimuth * law.azimuth_span / 360, elevation)
     positions = world_from_frame[:3, 3] + outward * rng.uniform(law.min_radius, law.max_radius, (count, 1))
+    if heights is not None:
+        positions[:, 2] = rng.uniform(heights[0], heights[1], count)
 
     if law.orientation == "forward_rig":
         right, down = world_from_frame[2, :2]

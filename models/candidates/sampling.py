@@ -47,10 +47,12 @@ def propose_views(
     index: Obstacles | None = None,
     box: np.ndarray | None = None,
     target: np.ndarray | None = None,
+    heights: np.ndarray | None = None,
 ) -> Candidates:
     """Candidates around an upright reference camera. Fewer than asked, or none, remain if the resamples run out.
 
     `box` (2, 3) is `pruning.snippet_box`, and `target` (3,) what the orientation `target_point` looks at.
+    With `heights` (2,), the views stand between those two, whatever their elevation.
     """
     frame = levelled(world_from_reference) if settings.align_to_gravity else world_from_reference
     poses, chosen, passed, origins = [], [], [], []
@@ -59,7 +61,7 @@ def propose_views(
     ):
         wanted, draws = law.count, math.ceil(law.count * settings.oversample)
         for _ in range(1 + settings.max_resamples):
-            poses.append(draw_views(law, draws, frame, stream, target))
+            poses.append(draw_views(law, draws, frame, stream, target, heights))
             passed.append(rules_passed(settings, frame[:3, 3], poses[-1][:, :3, 3], index, box))
             origins.append(np.tile([component, get_args(Orientation).index(law.orientation)], (draws, 1)))
             valid = passed[-1].all(axis=1)

@@ -41,6 +41,12 @@ class ViewLaw(Settings):
             raise ValueError("view_law takes the place of jitter, so set yaw_jitter and pitch_jitter to 0")
         return self
 
+    def all_round(self) -> Self:
+        """Twice the views, on every side and facing any way: what was not seen lies behind the places that were."""
+        everywhere = {"law": "uniform_sphere", "azimuth_span": 360.0, "count": min(2 * self.count, MAX_CANDIDATES)}
+        any_way = {} if self.orientation == "target_point" else {"yaw_jitter": 180.0}
+        return self.model_copy(update=everywhere | any_way)
+
 
 class CandidateSettings(ViewLaw):
     """A `mixture` takes the place of the one law. Its components inherit the values that they do not give."""

@@ -5,6 +5,11 @@ import numpy as np
 _SECTORS = 120
 _WITNESSES = 3
 """So many points must agree, since one in a few hundred is an outlier, often behind a wall."""
+_AGREEMENT = 0.65
+"""The share of the cameras that faced a place which must have seen past it. Near ones count for more."""
+_WALKED = 0.25
+"""Metres. So near to where a camera was, a body was too."""
+_PATH_STEP = 0.1
 
 
 class FloorInSight:
@@ -15,15 +20,21 @@ class FloorInSight:
 
     def __init__(self, eyes: np.ndarray, frames: list[np.ndarray]) -> None:
         self._eyes = eyes[:, :2]
-        self._reaches = np.array(
-            [_reaches(points[:, :2] - eye) for eye, points in zip(self._eyes, frames, strict=True)]
-        )
+        reaches = np.array([_reaches(points[:, :2] - eye) for eye, points in zip(self._eyes, frames, strict=True)])
+        # A sector that grazes a door's frame is only half free.
+        self._reaches = np.min([np.roll(reaches, shift, axis=1) for shift in (-1, 0, 1)], axis=0)
 
     def holds(self, positions: np.ndarray, margin: float) -> np.ndarray:
-        """(N,): which of `positions` (N, 3) some camera saw past by `margin` metres."""
-        offsets = positions[None, :, :2] - self._eyes[:, None]
-        reaches = np.take_along_axis(self._reaches, _sector(offsets), axis=1)
-        return (np.linalg.norm(offsets, axis=-1) + margin < reaches).any(axis=0)
+        """(N,): which of `positions` (N, 3) were walked, or seen past by `margin` metres."""
+        faced, passed, nearest = np.zeros(len(positions)), np.zeros(len(positions)), np.inf
+        for eye, reaches in zip(self._eyes, self._reaches, strict=True):
+            offsets = positions[:, :2] - eye
+            distances, reach = np.hypot(*offsets.T), reaches[_sector(offsets)]
+            vote = (reach > 0) / (distances + 0.5) ** 2
+            faced += vote
+            passed += vote * (distances + margin < reach)
+            nearest = np.minimum(nearest, distances)
+        return (passed > _AGREEMENT * faced) | (nearest < _WALKED)
 
 
 class KnownPoints:
@@ -38,8 +49,10 @@ class KnownPoints:
         return self._tree.query(points, distance_upper_bound=limit)[0]
 
     def cast(self, origin: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A blank wall has no points, so a way is blocked unless it ends where the cameras saw past."""
-        is_free = self._floor.holds(origin + directions, self._margin)
+        """A blank wall has no points, so a way is blocked unless the cameras saw past all of it."""
+        steps = min(int(np.linalg.norm(directions, axis=1).max() / _PATH_STEP) + 1, 100)
+        way = np.linspace(origin, origin + directions, steps + 1)[1:]
+        is_free = self._floor.holds(way.reshape(-1, 3), self._margin).reshape(steps, -1).all(axis=0)
         return np.where(is_free, np.inf, 0), np.full(len(directions), -1)
 
 

@@ -49,8 +49,11 @@ def without_unused(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray,
     return vertices, faces
 
 
-def poses(name: str, values: ArrayLike) -> np.ndarray:
-    """(N, 4, 4) float64 rigid transforms. A rotation that was written with few digits becomes the nearest exact one."""
+def poses(name: str, values: ArrayLike, numbers: np.ndarray | None = None) -> np.ndarray:
+    """(N, 4, 4) float64 rigid transforms. A rotation that was written with few digits becomes the nearest exact one.
+
+    An error calls a pose by its place, or by its entry in `numbers`.
+    """
     array = _numbers(name, values, (4, 4)).astype(np.float64)
     rotations = array[:, :3, :3]
     with np.errstate(all="ignore"):
@@ -62,7 +65,8 @@ def poses(name: str, values: ArrayLike) -> np.ndarray:
         }
     for cause, passed in passes.items():
         if not passed.all():
-            raise InputError(f"{name}[{np.argmin(passed)}] is not rigid: {cause}")
+            first = np.argmin(passed)
+            raise InputError(f"{name}[{first if numbers is None else numbers[first]}] is not rigid: {cause}")
     coordinates(f"the positions of {name}", array[:, :3, 3])
     if (rounded := stretch > 1e-5).any():
         left, _, right = np.linalg.svd(rotations[rounded])

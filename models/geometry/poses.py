@@ -25,6 +25,13 @@ def transform(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ a_from_b[..., :3, :3].swapaxes(-1, -2) + a_from_b[..., None, :3, 3]
 
 
+def moved(a_from_b: np.ndarray, b_from_camera: np.ndarray) -> np.ndarray:
+    """Rigid poses (..., 4, 4) in frame a, by a map (4, 4) that may also change the unit of length."""
+    poses = a_from_b @ b_from_camera
+    poses[..., :3, :3] /= np.linalg.norm(a_from_b[:3, 0])
+    return poses
+
+
 def direction(yaw: ArrayLike, pitch: ArrayLike) -> np.ndarray:
     """Unit vectors (..., 3). Radians: yaw anticlockwise from world +x seen from above, pitch up from the horizon."""
     yaw, pitch = np.broadcast_arrays(yaw, pitch)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from pipeline.models.errors import InputError
-from pipeline.models.learning.splits import SplitSettings
+from pipeline.models.learning.splits import SplitRule
 from pipeline.models.settings import Settings
 
 STD_FLOOR = 1e-4
@@ -31,7 +31,7 @@ class Provenance(Settings):
     """What the binner was fitted on: the label stage's settings, the split, and a digest of each training scene."""
 
     labels: Mapping[str, Any] = Field(default_factory=dict)
-    split: SplitSettings = SplitSettings()
+    split: SplitRule = SplitRule()
     scenes: dict[str, str] = Field(default_factory=dict)
 
 

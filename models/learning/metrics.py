@@ -52,6 +52,11 @@ def summarise(rows: np.ndarray, scenes: Sequence[str]) -> dict[str, Any]:
     return mean_metrics(rows) | {"intervals": intervals}
 
 
+def independent(scenes: Sequence[str], buildings: Sequence[str]) -> Sequence[str]:
+    """Of each snippet's scene and building, what intervals resample: buildings, or the scenes of a single one."""
+    return buildings if len(set(buildings)) > 1 else scenes
+
+
 def scene_interval(
     values: np.ndarray, scenes: Sequence[str], per: np.ndarray | None = None
 ) -> tuple[float, float] | None:

@@ -171,5 +171,5 @@ class Reconstruction:
 
     def _tiles(self, camera: Camera) -> Tiles:
         if not isinstance(camera, Camera):
-            raise InputError("the camera must be a Pinhole or a Fisheye624; camera_from_array makes one of an array")
+            raise InputError("the camera must be one such as a Pinhole; camera_from_array makes it of an array")
         return tiles_of(camera, self.oracle.near, self.oracle.far)

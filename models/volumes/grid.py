@@ -1,7 +1,7 @@
 """EVL's voxel grid. Its frame is x right, y forward, z up, with the camera in the middle of the y = 0 face."""
 
 import math
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
@@ -35,9 +35,13 @@ Lens = TypeVar("Lens", bound=Camera)
 
 def feature_camera(camera: Lens) -> Lens:
     """The camera of the network's feature map, which has 16 pixels for each patch of the image."""
+    return camera.scaled(16 * math.ceil(camera.width / PATCH) / camera.width)
+
+
+def require_square(camera: Camera) -> None:
+    """Refuse a camera whose images the network cannot take."""
     if camera.width != camera.height or not 2 * PATCH <= camera.width <= MAX_IMAGE_SIDE:
         raise InputError(
             f"EVL takes square images of {2 * PATCH} to {MAX_IMAGE_SIDE} pixels a side (it was trained at 240), "
             f"not {camera.width} x {camera.height}"
         )
-    return cast(Lens, camera.scaled(16 * math.ceil(camera.width / PATCH) / camera.width))

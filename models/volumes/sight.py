@@ -10,7 +10,8 @@ import numpy as np
 from numba import njit
 
 from pipeline.models.compute.jit import compiled
-from pipeline.models.geometry.cameras import Camera, Fisheye624, fisheye_pixel
+from pipeline.models.geometry.cameras import Camera, Fisheye624
+from pipeline.models.geometry.lenses import fisheye_pixel
 from pipeline.models.geometry.poses import invert
 from pipeline.models.volumes.grid import CORNER, LENGTH
 

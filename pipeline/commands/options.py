@@ -37,11 +37,8 @@ def as_folder(context: click.Context, option: click.Parameter, value: str | None
 
 
 cache_option = click.option("--cache", required=True, metavar="DIR", callback=as_url, help="The cache: path or URL.")
-shards_option = click.option(
-    "--shards", required=True, metavar="PATH", help="ATEK shards: a folder, tar, glob or brace pattern; path or URL."
-)
 meshes_option = click.option(
-    "--meshes", metavar="DIR", callback=as_folder, help="Where scene_ply_<scene>.ply lie.  [default: beside the shards]"
+    "--meshes", metavar="DIR", callback=as_folder, help="Where the scenes' meshes lie.  [default: beside the inputs]"
 )
 applied_transform_option = click.option(
     "--applied-transform",

@@ -10,6 +10,7 @@ import click
 from pipeline.cache import files
 from pipeline.cache.errors import DataError
 from pipeline.commands.caches.label import WORKER_GB
+from pipeline.commands.inputs import Inputs, input_options
 from pipeline.commands.options import (
     abridged,
     as_url,
@@ -21,7 +22,6 @@ from pipeline.commands.options import (
     json_option,
     mesh_options,
     meshes_option,
-    shards_option,
 )
 from pipeline.config import Config, config_option
 from pipeline.executors.running import Compute, run_units
@@ -29,7 +29,7 @@ from pipeline.models.learning.splits import SplitSettings
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.plan.settings import PlanSettings
 from pipeline.stages.volumes.settings import EvlSettings
-from pipeline.stages.wording import counted
+from pipeline.stages.wording import counted, extent, intervals_note
 from pipeline.terminal import TERMINAL, aligned, say
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ COLUMNS = {
         "pipeline plan --shards data --policy runs/first --steps 4 --store-states cache --out plan-states",
     )
 )
-@shards_option
+@input_options
 @meshes_option
 @click.option(
     "--policy",
@@ -77,23 +77,24 @@ COLUMNS = {
 @json_option
 @compute_options
 @config_option("plan", PlanSettings)
-def command(compute: Compute, config: Config, **options: Any) -> None:
+def command(inputs: Inputs, compute: Compute, config: Config, **options: Any) -> None:
     """Choose a view, add what it sees, and repeat; report each policy's reconstruction error against views taken.
 
     All policies start from the same snippets. Candidates, camera and oracle are those of the [label] table.
     """
-    from pipeline.cache.sources.registry import find_shards
     from pipeline.stages.plan.job import prepare_job
 
     def given(*names: str) -> dict[str, Any]:
         return {name: options[name] for name in names}
 
-    shards, checkpoint = find_shards(options["shards"]), options["checkpoint"]
+    shards, checkpoint = inputs.find(), options["checkpoint"]
     job = prepare_job(
         options["out"],
         [name for text in options["policies"] for name in ([text] if files.exists(text) else text.split(",")) if name],
         config.settings(PlanSettings, "plan", **given("steps", "split", "every")),
         config.settings(LabelSettings, "label", **given("seed", "mesh_up", "mesh_scale", "keep_stray")),
+        shards=shards,
+        reading=inputs.reading,
         split=config.settings(SplitSettings, "split"),
         store=options["store_states"],
         evl=config.settings(EvlSettings, "evl", checkpoint=checkpoint) if checkpoint else None,
@@ -128,7 +129,7 @@ def compare_policies(
         comparison.add(outcome.value)
         for part in outcome.value.values():
             rejections |= {f"{outcome.unit}: snippet {key}: {reason}" for key, reason in part.rejected.items()}
-            notes |= set(part.left_out.values())
+            notes |= {*part.left_out.values(), *part.notes}
     for note in abridged(sorted(notes)):
         say(note)
     if job.store:
@@ -158,11 +159,12 @@ def format_summary(summary: "PlanSummary") -> str:
     columns = [name for name in COLUMNS if name in first]
     rows = [["", *(COLUMNS[name] for name in columns)]]
     rows += [[name, *(cell(policy.get(column)) for column in columns)] for name, policy in summary["policies"].items()]
+    counts = summary["scenes"], summary["buildings"]
     lines = [
         f"After {counted(len(first['error']) - 1, 'view')}, from {counted(summary['starts'], 'snippet')} of "
-        f"{counted(summary['scenes'], 'scene')} with a mean error of {first['error'][0]['mean']:.3f} m²",
+        f"{extent(*counts)} with a mean error of {first['error'][0]['mean']:.3f} m²",
         aligned(rows),
-        "In brackets: 95% intervals over scenes." if summary["scenes"] > 1 else "One scene gives no intervals.",
+        intervals_note(*counts),
     ]
     if summary["unshared_starts"]:
         lines.append(f"Left out: {counted(summary['unshared_starts'], 'start')} that not every policy has.")

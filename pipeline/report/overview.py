@@ -10,7 +10,7 @@ from pipeline.models.learning.binner import HISTOGRAM_BARS, Binner
 from pipeline.report.snippets import spread
 from pipeline.stages.binner.stored import BINNER
 from pipeline.stages.runs.history import Epoch
-from pipeline.stages.wording import counted
+from pipeline.stages.wording import counted, extent
 
 BASELINES = {"random": "Random choice", "pose_only": "Pose only", "most_empty": "Most empty view"}
 HISTOGRAM_SNIPPETS, CURVE_POINTS = 300, 1000
@@ -52,7 +52,9 @@ def worst_misses(cache: Cache, scores: Mapping[str, np.ndarray], count: int) -> 
 
 def results(summary: Mapping[str, Any], misses: list[dict[str, Any]]) -> dict[str, Any]:
     """From the summary of an evaluation: one row for the head, then one for each baseline, random choice first."""
-    scenes = counted(summary["scenes"], "unseen scene" if summary["unseen"] else "scene")
+    scenes = extent(summary["scenes"], summary["buildings"], "unseen " if summary["unseen"] else "")
+    if trained := len(summary["training_scenes"]):
+        scenes += f", {trained} of them in a building that the head trained in"
     return {
         "caption": f"split “{summary['split']}”: {counted(summary['snippets'], 'snippet')} of {scenes}",
         "rows": [

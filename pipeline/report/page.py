@@ -80,8 +80,8 @@ def write_report(
 
 
 def _of_split(cache: Cache, scenes: dict[str, list[str]], split: str) -> list[str]:
-    rule = stored_split(cache.url)
-    keys = [key for scene, members in scenes.items() if split in ("all", rule.of(scene)) for key in members]
+    rule, buildings = stored_split(cache), cache.buildings()
+    keys = [key for scene in scenes if split in ("all", rule.of(scene, buildings[scene])) for key in scenes[scene]]
     if not keys:
         raise DataError(f"{cache.url} has no {split} scene; choose another --split")
     return keys

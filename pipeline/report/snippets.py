@@ -6,8 +6,8 @@ from itertools import chain, groupby
 
 import numpy as np
 
+from pipeline.cache import files
 from pipeline.cache.errors import DataError
-from pipeline.cache.meshes.loading import load_mesh
 from pipeline.cache.records import Mesh
 from pipeline.cache.schema import SCHEMA
 from pipeline.cache.sources.registry import find_mesh
@@ -19,6 +19,7 @@ from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.mesh.stray import separate_stray
 from pipeline.report.geometry import Cutaway, cutaway, point_depths, simplified
 from pipeline.stages.observe.reading import naming
+from pipeline.stages.surfaces import mesh_in_world
 
 MAX_POINTS, MAX_VIEWS, DEPTH_SIDE, VOLUME_SIDE = 6000, 120, 120, 48
 VOLUMES = [name for name, array in SCHEMA.items() if array.is_volume]
@@ -83,10 +84,18 @@ def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshInde
     settings, scene = cache.settings("label") or {}, cache.scene(key)
     # A rollout's state names no mesh, but its scene's labelled snippets do.
     sources = (cache.sources(other) for other in chain([key], cache) if cache.scene(other) == scene)
-    url = find_mesh(scene, "", meshes) if meshes else next((x["mesh"] for x in sources if "mesh" in x), None)
+    url = next((x["mesh"] for x in sources if "mesh" in x), None)
+    if meshes:
+        same_name = url and files.join(meshes, files.base_name(url))
+        url = (
+            same_name
+            if same_name and files.exists(same_name)
+            else find_mesh(scene, cache.sources(key)["shard"], meshes)
+        )
     if not url:
         raise DataError("the cache does not say where it is; name its folder with --meshes")
-    mesh = load_mesh(url, up=settings.get("mesh_up", "z"), scale=settings.get("mesh_scale", 1.0))
+    up, scale = settings.get("mesh_up", "z"), settings.get("mesh_scale", 1.0)
+    mesh = mesh_in_world(url, up, scale, cache[key].get("capture_from_world"))
     points = cache[key]["points"]
     points = points[spread(len(points), MAX_POINTS)]
     with naming(url):

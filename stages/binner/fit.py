@@ -13,9 +13,9 @@ from pipeline.cache.files import Location
 from pipeline.cache.opening import open_cache
 from pipeline.cache.store.reader import Cache
 from pipeline.models.errors import InputError
-from pipeline.models.learning.binner import Binner, BinnerSettings, fit_bins
-from pipeline.models.learning.splits import SplitSettings
-from pipeline.stages.binner.provenance import TrainingLabels, provenance_changes
+from pipeline.models.learning.binner import Binner, BinnerSettings, Provenance, fit_bins
+from pipeline.models.learning.splits import SPLITS, SplitRule, SplitSettings, split_scenes
+from pipeline.stages.binner.provenance import TrainingLabels, extended_rule, provenance_changes, rule_for
 from pipeline.stages.binner.stored import BINNER
 from pipeline.stages.feedback import SILENT, Feedback
 from pipeline.stages.wording import listing
@@ -32,7 +32,12 @@ def fit_binner(
     feedback: Feedback = SILENT,
 ) -> Binner:
     """Fit on the training scenes and store the result in the cache. An interrupted fit goes on where it stopped."""
-    labels = TrainingLabels.of(open_cache(cache_dir), split or _named_split(cache_dir, feedback))
+    cache, stored = open_cache(cache_dir), None
+    with suppress(DataError):
+        stored = BINNER.read(cache_dir).provenance
+    rule = split if isinstance(split, SplitRule) else extended_rule(cache, split or _named(stored, feedback), stored)
+    labels = TrainingLabels.of(cache, rule)
+    _say_split(cache, rule, feedback)
     saved_url = files.join(labels.cache.url, SAVED_LABELS)
     binner = _fit(labels, settings or BinnerSettings(), feedback, saved_url)
     BINNER.write(labels.cache.url, binner)
@@ -40,14 +45,21 @@ def fit_binner(
     return binner
 
 
-def _named_split(cache_dir: Location, feedback: Feedback) -> SplitSettings:
+def _named(stored: Provenance | None, feedback: Feedback) -> SplitSettings:
     """Scenes that were held out by name stay so, or adding scenes and fitting again would train on them."""
-    with suppress(DataError):
-        split = BINNER.read(cache_dir).provenance.split
-        if named := [*split.val_scenes, *split.test_scenes]:
-            feedback.say(f"Holding out {listing(named)} as before; --holdout goes back to the automatic split.")
-            return split
+    if stored and (named := [*stored.split.val_scenes, *stored.split.test_scenes]):
+        feedback.say(f"Holding out {listing(named)} as before; --holdout goes back to the automatic split.")
+        return stored.split.asked
     return SplitSettings()
+
+
+def _say_split(cache: Cache, rule: SplitRule, feedback: Feedback) -> None:
+    buildings = cache.buildings()
+    names = {split: {buildings[scene] for scene in scenes} for split, scenes in split_scenes(buildings, rule).items()}
+    if held_out := [f"{listing(sorted(names[split]))} for {split}" for split in SPLITS[1:] if names[split]]:
+        feedback.say(f"Held out: {'; '.join(held_out)}.")
+    if seen := names["train"] & (names["val"] | names["test"]):
+        feedback.say(f"Other walks through {listing(sorted(seen))} train, so figures there are of a seen building.")
 
 
 def binner_for_training(
@@ -60,10 +72,12 @@ def binner_for_training(
     url = BINNER.url(cache.url)
     if not files.exists(url):
         feedback.say("The cache has no binner; fitting one for this run.")
-        return _fit(TrainingLabels.of(cache, split or SplitSettings()), settings or BinnerSettings(), feedback)
+        rule = rule_for(cache, split)
+        _say_split(cache, rule, feedback)
+        return _fit(TrainingLabels.of(cache, rule), settings or BinnerSettings(), feedback)
     stored = BINNER.read(cache.url)
     wanted = stored.settings.model_copy(update=settings.model_dump(exclude_unset=True) if settings else {})
-    labels = TrainingLabels.of(cache, split or stored.provenance.split)
+    labels = TrainingLabels.of(cache, rule_for(cache, split, stored.provenance.split))
     changes = provenance_changes(stored.provenance, labels.provenance)
     changes += differences(
         stored.settings.model_dump(), wanted.model_dump() | {"classes": stored.num_classes}, "binner"

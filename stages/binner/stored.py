@@ -3,15 +3,17 @@
 from pipeline.cache import files
 from pipeline.cache.documents import Format
 from pipeline.cache.files import Location
+from pipeline.cache.store.reader import Cache
 from pipeline.models.learning.binner import Binner
-from pipeline.models.learning.splits import SplitSettings
+from pipeline.models.learning.splits import SplitRule, SplitSettings
+from pipeline.stages.binner.provenance import rule_for
 
 BINNER = Format(Binner, "binner.json", "run `pipeline fit-binner` again")
 
 
-def stored_split(cache: str) -> SplitSettings:
-    """That of the cache's binner, or else the automatic one."""
-    return BINNER.read(cache).provenance.split if BINNER.is_in(cache) else SplitSettings()
+def stored_split(cache: Cache, asked: SplitSettings | None = None) -> SplitRule:
+    """That of the cache's binner, unless it has none or another is asked for."""
+    return rule_for(cache, asked, BINNER.read(cache.url).provenance.split if BINNER.is_in(cache.url) else None)
 
 
 def plot_binner(binner: Binner, folder: Location) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from pipeline.cache import files
-from pipeline.cache.documents import differences
+from pipeline.cache.documents import Described, differences
 from pipeline.cache.errors import DataError
 from pipeline.cache.export.format import (
     MANIFEST,
@@ -26,7 +26,7 @@ from pipeline.cache.store.groups import STAGES
 from pipeline.cache.store.reader import Cache
 from pipeline.cache.store.writer import ABANDONED_AFTER
 from pipeline.models.errors import InputError
-from pipeline.models.learning.splits import SPLITS, SplitSettings, split_scenes
+from pipeline.models.learning.splits import SPLITS, SplitRule, SplitSettings, require_known
 from pipeline.stages.binner.fit import fit_binner
 from pipeline.stages.binner.stored import BINNER, stored_split
 from pipeline.stages.export.settings import ExportSettings
@@ -48,27 +48,31 @@ def prepare_export(
 ) -> ExportJob:
     """Claims `out`. The default split is that of the cache's binner, if it has one."""
     cache, out = open_cache(cache_dir), files.absolute(out)
-    split = split or stored_split(cache.url)
-    scenes = cache.labelled_scenes()
-    if unknown := {*split.val_scenes, *split.test_scenes} - scenes.keys():
-        raise InputError(f"scene {min(unknown)} is named in the split, but {cache.url} has no labels for it")
+    scenes, buildings, rule = cache.labelled_scenes(), cache.buildings(), stored_split(cache, split)
+    require_known(rule, buildings)
+    split_of = {scene: rule.of(scene, building) for scene, building in buildings.items()}
 
     groups: dict[tuple[str, frozenset[str]], list[str]] = defaultdict(list)
     joined = cache.keys_with("rri") if cache.settings("evl") is None else cache.keys_with("rri", "counts")
     for key in joined:
-        if not cache.is_state(key) or split.of(cache.scene(key)) == "train":
+        if not cache.is_state(key) or split_of[cache.scene(key)] == "train":
             groups[cache.scene(key), cache.arrays([key])].append(key)
     if not groups:
         raise DataError(f"no snippet of {cache.url} has both labels and volumes; run both stages on the same shards")
     shards = [
-        _shard(cache, split.of(scene), keys[first : first + settings.shard_size])
+        _shard(cache, split_of[scene], keys[first : first + settings.shard_size])
         for (scene, _), keys in groups.items()
         for first in range(0, len(keys), settings.shard_size)
     ]
     stages = {stage: stored for stage in STAGES if (stored := cache.settings(stage)) is not None}
     states = [key for shard in shards for key in shard.keys if cache.is_state(key)]
     manifest = Manifest(
-        settings=stages, split=split.model_dump(mode="json"), shards=shards, marks=cache.marks(), states=states
+        settings=stages,
+        split=rule.model_dump(mode="json"),
+        shards=shards,
+        marks=cache.marks(),
+        states=states,
+        buildings={scene: building for scene, building in buildings.items() if scene != building},
     )
     _claim(out, manifest, overwrite)
     missing = [shard for shard in shards if check_shard(out, shard.name, trust_stamp=True)]
@@ -102,9 +106,8 @@ def finish_export(job: ExportJob) -> None:
                 files.remove(url)
 
     # Training takes its split from the binner.
-    split = SplitSettings(**job.manifest.split)
+    split = SplitRule(**job.manifest.split)
     try:
-        split_scenes({shard.scene for shard in shards}, split)
         fit_binner(out, BINNER.read(job.cache).settings if BINNER.is_in(job.cache) else None, split)
     except InputError:
         files.remove(BINNER.url(out))  # Too few scenes or labels to train on, as training will say.
@@ -120,11 +123,19 @@ def _shard(cache: Cache, split: str, keys: list[str]) -> Shard:
 def _claim(out: str, wanted: Manifest, overwrite: bool) -> None:
     folder = OutputFolder(out, "export", MANIFEST, beside=(*SPLITS, "index", BINNER.file), alone=True)
     if (stored := folder.claim_with(Manifest(), overwrite)).shards:
-        changes = differences(stored.settings, wanted.settings) + differences(stored.split, wanted.split, "split")
+        changes = differences(stored.settings, wanted.settings)
+        changes += differences(_asked(stored), _asked(wanted), "split")
+        before, now = ({shard.scene: files.parent(shard.name) for shard in x.shards} for x in (stored, wanted))
+        if not changes and (moving := [scene for scene in before if now.get(scene, before[scene]) != before[scene]]):
+            changes.append(f"{len(moving)} of its scenes would move to another split")
         old, new = ({key for shard in manifest.shards for key in shard.keys} for manifest in (stored, wanted))
         if lost := old - new - set(stored.states):
             changes.append(f"{len(lost)} of its snippets are not in the cache")
         folder.require_same(changes, "export", overwrite=overwrite)
+
+
+def _asked(manifest: Manifest) -> Described:
+    return SplitRule(**manifest.split).asked.model_dump()
 
 
 @lru_cache(maxsize=1)

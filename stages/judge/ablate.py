@@ -108,7 +108,12 @@ def markdown_table(results: Ablation) -> str:
         for row in [*results.variants, *results.baselines]
     ]
     table = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
-    return f"{table}\nSplit `{results.split}`; mean ± standard deviation over seeds {results.seeds}.\n"
+    note = f"Split `{results.split}`; mean ± standard deviation over seeds {results.seeds}."
+    return f"{table}\n{' '.join(filter(None, [note, _seen_note(results)]))}\n"
+
+
+def _seen_note(results: Ablation) -> str:
+    return "The heads trained in the same building." if results.variants[0]["runs"][0]["training_scenes"] else ""
 
 
 def _plot(results: Ablation, path: Path) -> None:
@@ -124,5 +129,6 @@ def _plot(results: Ablation, path: Path) -> None:
             axes.plot(seeds, [-place] * len(seeds), "k.")
         axes.set_yticks(-np.arange(len(rows)), [row["name"] for row in rows], parse_math=False)
         axes.set_title(title, fontsize=10)
+    figure.suptitle(_seen_note(results), fontsize=10)
     with files.writing(str(path)) as file:
         figure.savefig(file, format="png", dpi=120)

@@ -22,8 +22,8 @@ from pipeline.models.heads.base import Batch, to_device
 from pipeline.models.heads.blocks.coral import PRIOR_FLOOR, class_probabilities, exceeds, rank_score
 from pipeline.models.heads.settings import HeadSettings
 from pipeline.models.learning.losses import coral_loss
-from pipeline.models.learning.metrics import ranking_metrics, spearman, summarise
-from pipeline.models.learning.splits import SPLITS, SplitSettings
+from pipeline.models.learning.metrics import independent, ranking_metrics, spearman, summarise
+from pipeline.models.learning.splits import SPLITS, SplitRule
 from pipeline.stages.feedback import SILENT, Feedback
 from pipeline.stages.runs.checkpoints import RunRecord, read_checkpoint
 from pipeline.stages.runs.familiarity import Marks, familiarity
@@ -117,13 +117,15 @@ def evaluate(
                 scores[key][example["labelled"]] = choices["head"]
             advance(len(group))
     scenes = [cache.scene(key) for key in keys]
-    results = {name: summarise(np.array(values), scenes) for name, values in rows.items()}
+    buildings = [cache.building(key) for key in keys]
+    results = {name: summarise(np.array(values), independent(scenes, buildings)) for name, values in rows.items()}
     overall = spearman(*np.concatenate(pooled, axis=1))
     summary = {
         "head": record.head,
         "epoch": len(record.epochs),
         "split": split,
         "scenes": len(set(scenes)),
+        "buildings": len(set(buildings)),
         "snippets": len(keys),
         "constant_snippets": sum(math.isnan(row[0]) for row in rows["head"]),
         **_independence(cache, record, set(scenes), feedback),
@@ -135,13 +137,12 @@ def evaluate(
     return Evaluation(summary, scores)
 
 
-def split_keys(
-    cache: Cache, head: HeadSettings, rule: SplitSettings, split: str, feedback: Feedback = SILENT
-) -> list[str]:
+def split_keys(cache: Cache, head: HeadSettings, rule: SplitRule, split: str, feedback: Feedback = SILENT) -> list[str]:
     """The snippets of a split that the head can score; at least one. Rollout states are not judged."""
     if split not in (*SPLITS, "all"):
         raise InputError(f"there is no split {split!r}; choose from {', '.join(SPLITS)}, all")
-    chosen = {scene for scene in cache.labelled_scenes() if split in ("all", rule.of(scene))}
+    rule = rule.meeting(buildings := cache.buildings())
+    chosen = {scene for scene, building in buildings.items() if split in ("all", rule.of(scene, building))}
     snippets = filterfalse(cache.is_state, usable_keys(cache, head, feedback))
     if not (keys := [key for key in snippets if cache.scene(key) in chosen]):
         raise InputError(f"{cache.url} has no {split} scene; label more scenes, or choose another --split")
@@ -150,19 +151,24 @@ def split_keys(
 
 def _independence(cache: Cache, record: RunRecord, scenes: set[str], feedback: Feedback) -> dict[str, Any]:
     """Which of the scenes' buildings the run has met, and whether the labels mean the same."""
-    marks = cache.marks()
+    marks, buildings = cache.marks(), cache.buildings()
     known = record.marks or _marks_by_labels(cache, record, marks)
     trained, selected, by_name = familiarity(record, scenes, marks, known)
     changes = differences(record.binner.provenance.labels, cache.settings("label") or {}, "label")
+
+    def places(some: list[str]) -> str:
+        return listing(sorted({buildings[scene] for scene in some}))
+
     if trained:
-        feedback.say(f"Not all scenes are unseen: the head trained in the buildings of {listing(trained)}.")
+        feedback.say(f"Not all scenes are unseen: the head trained in the buildings of {places(trained)}.")
     if selected:
-        feedback.say(f"The best epoch was chosen in the buildings of {listing(selected)}, which flatters it a little.")
+        feedback.say(f"The best epoch was chosen in the buildings of {places(selected)}, which flatters it a little.")
     if by_name:
         feedback.say("The run or the cache does not know all its meshes, so some scenes were told apart by name alone.")
     if changes:
         feedback.say(f"These labels were made with other settings than the head's: {'; '.join(changes)}.")
     return {
+        "building_names": sorted({buildings[scene] for scene in scenes}),
         "unseen": not (trained or selected),
         "training_scenes": trained,
         "validation_scenes": selected,

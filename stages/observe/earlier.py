@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pipeline.cache import files
 from pipeline.cache.errors import DataError
 from pipeline.cache.records import Moment, Spans
-from pipeline.cache.sources.registry import find_shards
+from pipeline.cache.sources.registry import find_shards, is_capture
 from pipeline.cache.store.unit import Unit
 from pipeline.stages.observe.reading import read_spans
 
@@ -24,7 +24,7 @@ def find_earlier(shards: Sequence[str], done: Mapping[str, Unit]) -> tuple[dict[
 
     The shards beside the given ones count too, so that labels do not depend on how the work was divided among runs.
     """
-    folders = {files.parent(url) for url in shards}
+    folders = {files.parent(url) for url in shards if not is_capture(url)}
     beside = {url for folder in folders for url in find_shards(folder) if files.parent(url) == folder}
     spans: dict[str, Spans] = {}
     holders: defaultdict[str, dict[tuple[Moment, Moment], str]] = defaultdict(dict)

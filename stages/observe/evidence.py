@@ -9,7 +9,7 @@ from pipeline.cache.records import Snippet
 from pipeline.models.errors import InputError
 from pipeline.models.geometry.cameras import Camera, Fisheye624, camera_from_array
 from pipeline.models.volumes.evidence import Evidence, gather_evidence
-from pipeline.models.volumes.grid import DESKTOP_SIDE, feature_camera
+from pipeline.models.volumes.grid import DESKTOP_SIDE, require_square
 
 
 def has_points(snippet: Snippet) -> bool:
@@ -23,7 +23,8 @@ def snippet_camera(snippet: Snippet) -> Camera:
         if isinstance(camera, Fisheye624) and camera.valid_radius > min(camera.width, camera.height):
             # Like efm3d, take a radius wider than the image to mean the usual one of Aria's lens.
             camera = replace(camera, valid_radius=1415 * camera.height / 2880)
-        feature_camera(camera)
+        if not snippet.is_captured:
+            require_square(camera)
     except InputError as error:
         raise InputError(f"snippet {snippet.key!r}: {error}") from None
     return camera

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from pipeline.cache.records import Moment, Snippet
 from pipeline.models.errors import InputError
 from pipeline.models.geometry.clouds import Cloud, merge_points
 from pipeline.stages.observe.reading import read_shard
+
+_CUT_AT_ONCE = 64
 
 
 class Start(NamedTuple):
@@ -43,9 +46,15 @@ class History:
 
 
 def starts_by_scene(snippets: Iterable[Snippet], earlier: Sequence[str] | None) -> Iterator[list[Start]]:
-    """One shard's snippets in the order of time. With `earlier` shards, even none, each has its history."""
+    """One shard's snippets in the order of time. With `earlier` shards, even none, each has its history.
+
+    A capture may have thousands, so they come a few at a time.
+    """
+    snippets, history = iter(snippets), History()
+    while (some := list(islice(snippets, _CUT_AT_ONCE))) and some[0].is_captured:
+        yield [Start(snippet) if earlier is None else history.add(snippet) for snippet in some]
     scenes: dict[str, list[Snippet]] = {}
-    for snippet in sorted(snippets, key=lambda snippet: (snippet.scene, snippet.moment)):
+    for snippet in sorted([*some, *snippets], key=lambda snippet: (snippet.scene, snippet.moment)):
         scenes.setdefault(snippet.scene, []).append(snippet)
     for own in scenes.values():
         yield [Start(snippet) for snippet in own] if earlier is None else _with_history(own, earlier)

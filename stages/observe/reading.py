@@ -1,7 +1,7 @@
 """Where snippets and views come in, whatever their format, and are checked."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -11,11 +11,16 @@ from pipeline.cache import files
 from pipeline.cache.errors import DataError
 from pipeline.cache.files import Location
 from pipeline.cache.records import Snippet, Spans, snippet_digest, spans_of
+from pipeline.cache.sources.base import Source
+from pipeline.cache.sources.captures.base import CaptureSource
+from pipeline.cache.sources.captures.names import names_of
+from pipeline.cache.sources.captures.told import UNTOLD, Reading
 from pipeline.cache.sources.nerfstudio import Views, read_transforms
-from pipeline.cache.sources.registry import source_of
+from pipeline.cache.sources.registry import find_captures, source_of
 from pipeline.models.errors import InputError
 from pipeline.models.geometry import checks
 from pipeline.models.geometry.cameras import views_by_camera
+from pipeline.stages.observe.captures.capture import Capture
 
 MAX_NAME_LENGTH = 200
 MAX_REACH = 2.0**16
@@ -24,17 +29,66 @@ MAX_REACH = 2.0**16
 
 def read_shard(shard: Location, *, images: bool = False, boxes: bool = False) -> Iterator[Snippet]:
     """A shard's snippets, one by one. Their `jpegs` and `boxes` are read only if asked for."""
-    url = files.absolute(shard)
+    return read_snippets(files.absolute(shard), UNTOLD, images=images, boxes=boxes)
+
+
+def read_snippets(
+    url: str, reading: Reading, *, images: bool = False, boxes: bool = False, threads: int | None = None
+) -> Iterator[Snippet]:
+    """Of a shard, or cut from a capture, which has neither images nor boxes."""
     with _reading(url):
-        for snippet in source_of(url).snippets(url, images=images, boxes=boxes):
+        if isinstance(source := source_of(url), Source):
+            snippets = source.snippets(url, images=images, boxes=boxes)
+        elif images or boxes:
+            raise InputError(f"a capture has no {'images for the network of EVL' if images else 'boxes of objects'}")
+        else:
+            snippets = open_capture(url, reading, threads).snippets()
+        for snippet in snippets:
             with naming(f"{url}: snippet {snippet.key[:MAX_NAME_LENGTH]!r}"):
                 checked = _checked(snippet)
             yield checked
 
 
+def read_capture(
+    path: Location,
+    *,
+    up: str | Sequence[float] | None = None,
+    scale: float | None = None,
+    applied_transform: str = "keep",
+) -> Capture:
+    """The one capture at or below `path`. The options are those of the commands' flags."""
+    url, *others = find_captures(path)
+    if others:
+        raise DataError(f"{path} holds {len(others) + 1} captures, such as {url}; find_captures lists them")
+    return open_capture(url, Reading.of(up, scale, applied_transform))
+
+
+def open_capture(url: str, reading: Reading, threads: int | None = None) -> Capture:
+    from pipeline.stages.observe.captures.assembly import assemble  # It brings Numba, which shards do without.
+
+    source, names = source_of(url), names_of(url)
+    assert isinstance(source, CaptureSource)
+    with _reading(url):
+        _require_plain("name", names.scene)
+        recording = source.read(url, reading)
+        if reading.scale and source.in_metres:
+            recording = replace(recording, notes=(*recording.notes, "it is in metres, so --scale is not used"))
+        return assemble(recording, names, source.heeded(reading), threads)
+
+
+def read_buildings(url: str) -> dict[str, str]:
+    """The building of each scene in a shard or capture."""
+    if isinstance(source := source_of(url), CaptureSource):
+        return {(names := names_of(url)).scene: names.building}
+    with _reading(url):
+        return {scene: building or scene for scene, building in source.buildings(url)}
+
+
 def read_spans(shard: str) -> Spans:
+    """None for a capture, which shares its scene with no other input."""
     with _reading(shard):
-        return spans_of(source_of(shard).moments(shard))
+        source = source_of(shard)
+        return spans_of(source.moments(shard)) if isinstance(source, Source) else {}
 
 
 def read_views(url: str, applied_transform: str | None = None) -> Views:

@@ -46,6 +46,8 @@ class State:
             "camera": self.camera.to_array(),
             "views_so_far": np.array(start.views_so_far, np.int32),
         }
+        if snippet.capture_from_world is not None:
+            self.sample["capture_from_world"] = snippet.capture_from_world
 
     @property
     def world_from_reference(self) -> np.ndarray:
@@ -62,15 +64,25 @@ class State:
         step = [len(self.taken)] if self.taken else []
         return random_stream(self.settings.seed, self.snippet.scene, self.snippet.key, *step, *purpose)
 
-    def propose(self, obstacles: Obstacles | None = None) -> Candidates:
-        """Views around the reference that keep clear of `obstacles`, or else of all that may be a wall."""
-        snippet, law = self.snippet, self.settings.candidates
+    def propose(self, obstacles: Obstacles | None = None, all_round: bool = False) -> Candidates:
+        """Views around the reference that keep clear of `obstacles`, or else of all that may be a wall.
+
+        With `all_round` they stand on every side, and between the heights at which the camera was mostly held.
+        """
+        snippet, law, reference = self.snippet, self.settings.candidates, self.world_from_reference
+        heights = None
+        if all_round:
+            law = law.model_copy(update={"mixture": tuple(part.all_round() for part in law.components)})
+            heights = np.quantile(snippet.world_from_camera[:, 2, 3], [0.1, 0.9])
         if obstacles is None:
             frames = np.split(snippet.points, np.cumsum(snippet.point_lengths)[:-1])
             floor = FloorInSight(snippet.world_from_camera[:, :3, 3], frames)
-            obstacles = KnownPoints(self.points, floor, law.min_mesh_distance)
-        box, target = snippet_box(self.points, snippet.bounds), self.target.point
-        return propose_views(law, self.world_from_reference, self.stream(), index=obstacles, box=box, target=target)
+            reach = max(part.max_radius for part in law.components) + law.min_mesh_distance + law.path_clearance
+            within_reach = (np.abs(self.points[:, :2] - reference[:2, 3]) <= reach).all(axis=1)
+            obstacles = KnownPoints(self.points[within_reach], floor, law.min_mesh_distance)
+        box = snippet.bounds if snippet.is_captured else snippet_box(self.points, snippet.bounds)
+        rng, target = self.stream(), self.target.point
+        return propose_views(law, reference, rng, index=obstacles, box=box, target=target, heights=heights)
 
     def volumes(self, with_network: bool, side: int = DESKTOP_SIDE) -> Sample:
         """All evidence so far, on a grid of `side` cells each way at the present pose.

@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline.cache.records import Snippet
 from pipeline.models.errors import InputError
+from pipeline.models.geometry.poses import moved, transform
 from pipeline.models.oracle.elements import Region
 from pipeline.stages.observe.settings import TargetSettings
 
@@ -18,9 +19,13 @@ class Target(NamedTuple):
 
 
 def find_target(snippet: Snippet, settings: TargetSettings, position: np.ndarray) -> Target:
-    """Of several objects, the nearest to `position` (3,)."""
+    """Of several objects, the nearest to `position` (3,). A box or a point is given in a capture's own world."""
+    world_from_given = np.eye(4) if snippet.capture_from_world is None else np.linalg.inv(snippet.capture_from_world)
     if settings.box is not None:
-        box = Region.between(*settings.box)
+        given = Region.between(*settings.box)
+        box = Region(
+            moved(world_from_given, given.world_from_box), given.size * np.linalg.norm(world_from_given[:3, 0])
+        )
     elif settings.object is not None:
         wanted = str(settings.object)
         matches = [box for box in snippet.boxes if wanted in ("any", box.category, str(box.instance_id))]
@@ -32,6 +37,8 @@ def find_target(snippet: Snippet, settings: TargetSettings, position: np.ndarray
         )
         box = Region(nearest.world_from_object, nearest.size)
     else:
-        return Target(None if settings.point is None else np.array(settings.point), None)
+        return Target(
+            None if settings.point is None else transform(world_from_given, np.array([settings.point]))[0], None
+        )
     region = Region(box.world_from_box, box.size + 2 * settings.margin) if settings.restrict else None
     return Target(box.world_from_box[:3, 3], region)

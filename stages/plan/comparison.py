@@ -12,8 +12,8 @@ from pipeline.cache.documents import Described, Format, differences
 from pipeline.cache.errors import DataError
 from pipeline.cache.folders import OutputFolder
 from pipeline.cache.sources.nerfstudio import write_transforms
-from pipeline.stages.observe.reading import read_spans
-from pipeline.stages.plan.job import PlanJob
+from pipeline.cache.store.reader import building_mark
+from pipeline.stages.plan.job import PlanJob, buildings_of
 from pipeline.stages.plan.parts import Figures, Part, part_file
 from pipeline.stages.plan.summary import PlanSummary, Rollouts, TrainedPolicy, plot, summarise_rollouts
 from pipeline.stages.runs.familiarity import familiarity
@@ -62,10 +62,8 @@ class Comparison:
         """Shards under other names may be the same ones, moved. That shows before any work is done."""
         if self._old.shards in ("", self._new.shards):
             return
-        old, new = {rollout.scene for rollout in self._old.starts().values()}, set()
-        for shard in shards:
-            with suppress(DataError):  # It will fail again, and be named then.
-                new |= set(filter(self._job.wants, read_spans(shard)))
+        old = {rollout.scene for rollout in self._old.starts().values()}
+        new = {scene for scene, building in buildings_of(shards).items() if self._job.wants(scene, building)}
         if new and new < old:
             raise DataError(
                 f"{self._job.out} also has rollouts in {listing(sorted(old - new))}, which --shards does not name; "
@@ -161,7 +159,8 @@ class Comparison:
         for part in self._parts[self._job.policies[0].name]:
             for key, course in part.courses.items():
                 scene = course.figures.scene
-                marks.setdefault(scene, [part.meshes[scene]]).append(part.snippets[key])
+                first_marks = [part.meshes[scene], building_mark(course.figures.building)]
+                marks.setdefault(scene, first_marks).append(part.snippets[key])
         runs = {}
         for policy in (policy for policy in self._job.policies if policy.run):
             record = policy.scorer(self._job.device).record

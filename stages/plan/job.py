@@ -1,20 +1,24 @@
 """What one call of `plan` is asked to do, checked before any work."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 
 from pipeline.cache import files
 from pipeline.cache.documents import Described, differences
 from pipeline.cache.errors import DataError
+from pipeline.cache.sources.captures.told import UNTOLD, Reading
 from pipeline.cache.store.catalog import Catalog
 from pipeline.cache.store.drop import drop_stale_states
 from pipeline.cache.store.groups import StageSettings, create
 from pipeline.cache.store.join import meaning_changes
 from pipeline.models.errors import InputError
-from pipeline.models.learning.splits import SplitSettings
+from pipeline.models.learning.splits import SplitRule, SplitSettings, deal
 from pipeline.models.oracle.devices import engine_class
 from pipeline.models.volumes.grid import DESKTOP_SIDE
 from pipeline.stages.feedback import SILENT, Feedback
+from pipeline.stages.observe.reading import read_buildings
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.plan.policies import Policy, find_policies
 from pipeline.stages.plan.settings import PlanSettings
@@ -33,16 +37,17 @@ class PlanJob:
     policies: tuple[Policy, ...]
     plan: PlanSettings
     label: LabelSettings
-    split: SplitSettings
+    split: SplitRule
     meshes: str | None = None
     store: str | None = None
     device: str = "auto"
     evl: EvlSettings | None = None
     network: Described | None = None
     labelled_surfaces: dict[str, tuple[str, bool]] = field(default_factory=dict)
+    reading: Reading = UNTOLD
 
-    def wants(self, scene: str) -> bool:
-        return self.plan.split in ("all", self.split.of(scene))
+    def wants(self, scene: str, building: str) -> bool:
+        return self.plan.split in ("all", self.split.of(scene, building))
 
     def settings(self) -> Described:
         """What all policies of one comparison share."""
@@ -68,6 +73,8 @@ def prepare_job(
     plan: PlanSettings,
     label: LabelSettings,
     *,
+    shards: Sequence[str] = (),
+    reading: Reading = UNTOLD,
     split: SplitSettings | None = None,
     meshes: str | None = None,
     store: str | None = None,
@@ -75,10 +82,9 @@ def prepare_job(
     device: str = "auto",
     feedback: Feedback = SILENT,
 ) -> PlanJob:
-    """Scenes are split by the runs' own rule if there are runs, and else by `split`."""
+    """The scenes of `shards` are split by the runs' own rule if there are runs, and else by `split`."""
     engine_class(device)
     found, network = tuple(find_policies(policies)), check_checkpoint(evl) if evl else None
-    job = PlanJob(out, found, plan, label, split or SplitSettings(), meshes, store, device, evl, network)
     scorers = {policy.name: policy.scorer(device) for policy in found if policy.run}
     for name, scorer in scorers.items():
         if scorer.record.needs_network and not evl:
@@ -87,11 +93,21 @@ def prepare_job(
             raise InputError(f"the head of {name} was trained on another network: {other[0]}")
         if changes := _label_changes(scorer.record.binner.provenance.labels, label):
             feedback.say(f"{name} was trained on other labels than those of the [label] table: {changes}.")
-    if rules := {scorer.record.binner.provenance.split for scorer in scorers.values()}:
-        if len(rules) > 1 and plan.split != "all":
-            raise InputError(f"the runs split their scenes differently, so --split {plan.split} has no one meaning")
-        job = replace(job, split=rules.pop())
+    buildings = buildings_of(shards) if plan.split != "all" else {}
+    rules = [scorer.record.binner.provenance.split.meeting(buildings) for scorer in scorers.values()]
+    if len({tuple(starmap(rule.of, buildings.items())) for rule in rules}) > 1:
+        raise InputError(f"the runs split their scenes differently, so --split {plan.split} has no one meaning")
+    rule = rules[0] if rules else deal(split or SplitSettings(), buildings)
+    job = PlanJob(out, found, plan, label, rule, meshes, store, device, evl, network, reading=reading)
     return replace(job, labelled_surfaces=_check_store(job, store)) if store else job
+
+
+def buildings_of(shards: Sequence[str]) -> dict[str, str]:
+    buildings: dict[str, str] = {}
+    for shard in shards:
+        with suppress(DataError):  # It will fail again, and be named then.
+            buildings |= read_buildings(shard)
+    return buildings
 
 
 def _check_store(job: PlanJob, cache: str) -> dict[str, tuple[str, bool]]:

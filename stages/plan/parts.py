@@ -11,13 +11,17 @@ from pipeline.cache.errors import DataError
 
 
 class Figures(BaseModel):
-    """Of one rollout: both error terms before and after each step, and how far it went."""
+    """Of one rollout: both error terms before and after each step, and how far it went.
+
+    The first release noted no `building`.
+    """
 
     scene: str
     accuracy: list[float]
     completeness: list[float]
     views: int
     metres: float
+    building: str = ""
 
     @property
     def errors(self) -> np.ndarray:
@@ -25,7 +29,7 @@ class Figures(BaseModel):
 
 
 class Course(NamedTuple):
-    """With the views (K, 4, 4) that were taken, and their camera."""
+    """With the views (K, 4, 4) that were taken, in a capture's own world if it is from one, and their camera."""
 
     figures: Figures
     poses: list[list[list[float]]]
@@ -46,6 +50,7 @@ class Part(BaseModel):
     meshes: dict[str, str] = {}
     left_out: dict[str, str] = {}
     states: list[str] = []
+    notes: tuple[str, ...] = ()
 
 
 def part_file(name: str) -> Format[Part]:

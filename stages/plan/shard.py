@@ -1,5 +1,7 @@
 """`plan` for one shard: rolls every policy out from its snippets."""
 
+from collections import defaultdict
+from itertools import islice, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +14,11 @@ from pipeline.cache.store.unit import record_url
 from pipeline.cache.store.writer import write_samples
 from pipeline.models.compute.threads import thread_map
 from pipeline.models.errors import InputError
+from pipeline.models.geometry.poses import moved
 from pipeline.models.oracle.oracle import Oracle
 from pipeline.stages.label.sample import begin_reconstruction, labelled
 from pipeline.stages.observe.history import Start, starts_by_scene
-from pipeline.stages.observe.reading import read_shard
+from pipeline.stages.observe.reading import read_buildings, read_snippets
 from pipeline.stages.observe.state import State
 from pipeline.stages.plan.job import PlanJob
 from pipeline.stages.plan.parts import Course, Figures, Part, part_file, read_part
@@ -34,15 +37,19 @@ class _Outcome(NamedTuple):
 
 def plan_shard(job: PlanJob, shard: str, threads: int = 1) -> dict[str, Part]:
     """Each policy's part, computed unless `job.out` has it. States go into `job.store` if that is set."""
-    digest = identify(shard).digest
+    digest = identify(shard, reading=job.reading).digest
     names = {policy: job.part_name(policy, digest) for policy in job.policies}
     stored = {policy: read_part(job.out, name) for policy, name in names.items()}
     parts = {policy: part for policy, part in stored.items() if part and _still_holds(part, job, shard)}
     if wanted := {policy: Part(name=name) for policy, name in names.items() if policy not in parts}:
-        snippets = read_shard(shard, images=job.evl is not None, boxes=job.label.target.object is not None)
-        chosen = [snippet for snippet in snippets if job.wants(snippet.scene)][:: job.plan.every]
+        needs = {"images": job.evl is not None, "boxes": job.label.target.object is not None}
+        is_wanted = job.plan.split == "all" or any(starmap(job.wants, read_buildings(shard).items()))
+        snippets = read_snippets(shard, job.reading, threads=threads, **needs) if is_wanted else ()
+        chosen = islice((x for x in snippets if job.wants(x.scene, x.building)), 0, None, job.plan.every)
+        votes = defaultdict[str, list](list)
         for starts in starts_by_scene(chosen, None):
-            _plan_scene(job, shard, [start.snippet for start in starts], wanted, threads)
+            own = [start.snippet for start in starts]
+            _plan_scene(job, shard, own, wanted, votes[own[0].scene], threads)
         for part in wanted.values():
             part_file(part.name).write(job.out, part)
     return {policy.name: part for policy, part in (parts | wanted).items()}
@@ -56,10 +63,13 @@ def _still_holds(part: Part, job: PlanJob, shard: str) -> bool:
     return bool(part.states) and all(files.exists(record_url(job.store, "rollout", name)) for name in part.states)
 
 
-def _plan_scene(job: PlanJob, shard: str, starts: list[Snippet], parts: dict[Policy, Part], threads: int) -> None:
+def _plan_scene(
+    job: PlanJob, shard: str, starts: list[Snippet], parts: dict[Policy, Part], votes: list, threads: int
+) -> None:
+    """Adds to `parts`. `votes` gathers whether each of the scene's starts lies on the mesh."""
     scene, side_by_side = starts[0].scene, min(threads, len(starts))
     mesh = identify(find_mesh(scene, shard, job.meshes))
-    oracle = oracle_for(mesh.url, job.label, job.device, threads // side_by_side)
+    oracle = oracle_for(mesh.url, job.label, job.device, threads // side_by_side, starts[0].capture_from_world)
     if job.labelled_surfaces.get(scene) not in (None, (mesh.digest, bool(oracle.left_out))):
         raise DataError(f"{job.store} has labels of scene {scene} from another surface than that of {mesh.url}")
     networks = evl_samples(starts, job.evl, device=job.device, threads=threads) if job.evl else [{}] * len(starts)
@@ -72,10 +82,13 @@ def _plan_scene(job: PlanJob, shard: str, starts: list[Snippet], parts: dict[Pol
             return error
 
     outcomes = thread_map(attempt, range(len(starts)), side_by_side)
-    require_most_aligned(outcomes, mesh.url, shard)
+    votes += [outcome if isinstance(outcome, InputError) else None for outcome in outcomes]
+    require_most_aligned(votes, mesh.url, shard)
     for policy, part in parts.items():
-        part.meshes[scene] = mesh.digest
+        part.meshes[scene], part.notes = mesh.digest, starts[0].notes
         states = UnitResult(left_out={scene: oracle.left_out} if oracle.left_out else {})
+        if starts[0].building != scene:
+            states.buildings[scene] = starts[0].building
         if oracle.left_out:
             part.left_out[scene] = left_out_note(mesh.url, oracle.left_out)
         for start, outcome in zip(starts, outcomes, strict=True):
@@ -117,6 +130,14 @@ def _roll_out(job: PlanJob, policy: Policy, rollout: Rollout) -> _Outcome:
     path = np.array([first.world_from_reference, *poses])[:, :3, 3]
     metres = np.linalg.norm(np.diff(path, axis=0), axis=1).sum()
     figures = Figures(
-        scene=first.snippet.scene, accuracy=accuracy, completeness=completeness, views=len(poses), metres=metres
+        scene=first.snippet.scene,
+        building=first.snippet.building,
+        accuracy=accuracy,
+        completeness=completeness,
+        views=len(poses),
+        metres=metres,
     )
-    return _Outcome(Course(figures, np.array(poses).tolist(), first.camera.to_array().tolist()), states)
+    taken, capture_from_world = np.array(poses), first.snippet.capture_from_world
+    if capture_from_world is not None:
+        taken = moved(capture_from_world, taken)
+    return _Outcome(Course(figures, taken.tolist(), first.camera.to_array().tolist()), states)

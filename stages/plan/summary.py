@@ -7,9 +7,9 @@ from typing_extensions import TypedDict
 
 from pipeline.cache import files
 from pipeline.cache.errors import DataError
-from pipeline.models.learning.metrics import scene_interval
+from pipeline.models.learning.metrics import independent, scene_interval
 from pipeline.stages.plan.parts import Figures
-from pipeline.stages.wording import counted
+from pipeline.stages.wording import counted, extent, listing, resampled
 
 Rollouts = dict[str, dict[str, Figures]]
 """By policy, then by the starting snippet's key."""
@@ -41,27 +41,30 @@ class PlanSummary(TypedDict):
     starts: int
     unshared_starts: int
     scenes: int
+    buildings: int
     policies: dict[str, PolicySummary]
     runs: dict[str, TrainedPolicy]
 
 
 def summarise_rollouts(rollouts: Rollouts, runs: dict[str, TrainedPolicy]) -> PlanSummary:
-    """Means over the starts that all policies share, each with its 95% interval over scenes."""
+    """Means over the starts that all policies share, each with its 95% interval."""
     keys = sorted(set.intersection(*map(set, rollouts.values())))
     if not keys:
         raise DataError("the policies have no starting snippet in common; use another --out, or --overwrite")
-    scenes = [next(iter(rollouts.values()))[key].scene for key in keys]
+    first = [next(iter(rollouts.values()))[key] for key in keys]
+    scenes, buildings = [x.scene for x in first], [x.building or x.scene for x in first]
+    groups = independent(scenes, buildings)
     errors = {name: np.array([by_key[key].errors for key in keys]) for name, by_key in rollouts.items()}
     before = next(iter(errors.values()))[:, 0]
 
     def mean(values: np.ndarray) -> Estimate:
-        return {"mean": float(values.mean()), "interval": scene_interval(values, scenes)}
+        return {"mean": float(values.mean()), "interval": scene_interval(values, groups)}
 
     def ratio(above: np.ndarray, below: np.ndarray) -> Estimate | None:
         """Of the two means, resampled together so that the starts stay paired."""
         if not below.mean() > 0:
             return None
-        return {"mean": float(above.mean() / below.mean()), "interval": scene_interval(above, scenes, per=below)}
+        return {"mean": float(above.mean() / below.mean()), "interval": scene_interval(above, groups, per=below)}
 
     policies: dict[str, PolicySummary] = {}
     for name, error in errors.items():
@@ -77,7 +80,12 @@ def summarise_rollouts(rollouts: Rollouts, runs: dict[str, TrainedPolicy]) -> Pl
             policies[name]["error_over_coverage"] = ratio(error[:, -1], errors["coverage"][:, -1])
     unshared = len(set().union(*rollouts.values())) - len(keys)
     return PlanSummary(
-        starts=len(keys), unshared_starts=unshared, scenes=len(set(scenes)), policies=policies, runs=runs
+        starts=len(keys),
+        unshared_starts=unshared,
+        scenes=len(set(scenes)),
+        buildings=len(set(buildings)),
+        policies=policies,
+        runs=runs,
     )
 
 
@@ -98,7 +106,12 @@ def plot(summary: PlanSummary, url: str) -> None:
         axes.locator_params("x", integer=True)
     for text in figure.legend(lines, list(summary["policies"]), loc="outside right center").get_texts():
         text.set_parse_math(False)
-    bands = "; bands are 95% intervals over scenes" if summary["scenes"] > 1 else ""
-    figure.suptitle(f"Means of {counted(summary['starts'], 'rollout')} in {counted(summary['scenes'], 'scene')}{bands}")
+    counts = summary["scenes"], summary["buildings"]
+    title = f"Means of {counted(summary['starts'], 'rollout')} from {extent(*counts)}"
+    if summary["scenes"] > 1:
+        title += f"; bands are 95% intervals over {resampled(*counts)}"
+    if familiar := [name for name, run in summary["runs"].items() if run["training_scenes"]]:
+        title += f"\n{listing(familiar)} trained in the same building"
+    figure.suptitle(title, parse_math=False)
     with files.writing(url) as file:
         figure.savefig(file, format="png", dpi=120)

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.cache.records import Sample
 from pipeline.cache.schema import SCHEMA, misfit
 from pipeline.models.errors import InputError
-from pipeline.models.geometry.cameras import Camera
+from pipeline.models.geometry.cameras import Camera, camera_from_array
 from pipeline.models.geometry.checks import poses
 
 
@@ -26,9 +26,7 @@ def checked_inputs(head: str, names: Sequence[str], sample: Mapping[str, Any], *
     if isinstance(values["camera"], Camera):
         values["camera"] = values["camera"].to_array()
     inputs = {name: np.asarray(value) for name, value in values.items()}
-    if inputs["camera"].shape not in ((6,), (18,)):
-        raise InputError("the camera must be a Pinhole, a Fisheye624, or the array `camera` of a cached sample")
-
+    camera_from_array(inputs["camera"])
     lengths: dict[int | str, int] = {}
     for name, array in inputs.items():
         if problem := misfit(name, array, lengths):

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from pipeline.cache.records import Sample
 from pipeline.models.errors import InputError
+from pipeline.stages.observe.captures.capture import Capture
 from pipeline.stages.observe.evidence import snippet_camera
 from pipeline.stages.observe.history import Start
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.observe.state import State
+from pipeline.stages.predict.whole import whole
 from pipeline.stages.runs.checkpoints import RunRecord
 from pipeline.stages.volumes.settings import EXTRA_FIELDS, EvlSettings
 from pipeline.stages.volumes.shard import check_checkpoint, evl_samples
@@ -37,6 +39,11 @@ class Observer:
         if self._reads_volumes:
             snippet_camera(start.snippet)  # Refused here, it fails alone.
         return State(start, self.labels)
+
+    def capture_state(self, capture: Capture) -> State:
+        if self.network:
+            raise InputError("this head reads the outputs of EVL's network, which takes only the images of ATEK shards")
+        return State(whole(capture, self.labels.history), self.labels)
 
     def samples(self, states: Sequence[State]) -> list[Sample]:
         """With the volumes that the head reads. The network needs snippets that were read with their images."""

@@ -12,6 +12,8 @@ from pipeline.cache.sources.nerfstudio import Views
 from pipeline.models.errors import InputError
 from pipeline.models.geometry.cameras import views_by_camera
 from pipeline.models.mesh.tiles import FAR
+from pipeline.stages.feedback import SILENT, Feedback
+from pipeline.stages.observe.earlier import find_earlier
 from pipeline.stages.observe.history import starts_by_scene
 from pipeline.stages.observe.reading import naming, read_shard
 from pipeline.stages.observe.state import State
@@ -21,23 +23,38 @@ from pipeline.stages.predict.scorer import Prediction, Scorer
 
 @dataclass(frozen=True)
 class Ranking:
+    """`views` are as the user gave them or gets them. `poses` (N, 4, 4) are the same in the world of the `state`."""
+
     key: str
     views: Views
     prediction: Prediction
+    state: State
+    poses: np.ndarray
 
 
-def rank_shard(
-    shard: str,
+def rank_shards(
+    shards: Sequence[str],
+    keys: Sequence[str],
     scorer: Scorer,
     observer: Observer,
     views: Views | None = None,
-    keys: Sequence[str] = (),
-    earlier: Sequence[str] = (),
+    feedback: Feedback = SILENT,
 ) -> Iterator[Ranking | DataError]:
-    """Each snippet's ranking of `views`, or of views drawn as in training; or why it has none.
+    """Each snippet's ranking of `views`, or of views drawn as in training; or why it has none. `keys` selects some."""
+    earlier, without_history = find_earlier(shards, {}) if observer.labels.history else ({}, {})
+    yield from map(DataError, without_history.values())
+    with feedback.progress("predict", len(shards) - len(without_history)) as advance:
+        for shard in (shard for shard in shards if shard not in without_history):
+            try:
+                yield from _rank_shard(shard, keys, scorer, observer, views, earlier[shard].shards if earlier else ())
+            except DataError as error:
+                yield error
+            advance()
 
-    `keys` selects some snippets. `earlier` are the shards before this one, for a head that trained with history.
-    """
+
+def _rank_shard(
+    shard: str, keys: Sequence[str], scorer: Scorer, observer: Observer, views: Views | None, earlier: Sequence[str]
+) -> Iterator[Ranking | DataError]:
     boxes = views is None and observer.labels.target.object is not None
     snippets = list(read_shard(shard, images=observer.network is not None, boxes=boxes))
     if keys and not any(snippet.key in keys for snippet in snippets):
@@ -49,7 +66,7 @@ def rank_shard(
         try:
             state = observer.state(start)
             if views:
-                _require_near(views, state.points)
+                require_near(views.world_from_camera, state.points)
             accepted.append((state, views or _proposed(state)))
         except InputError as error:
             yield DataError(f"{shard}: snippet {start.snippet.key}: {error}")
@@ -57,13 +74,14 @@ def rank_shard(
         samples = observer.samples([state for state, _ in accepted])
     for (state, candidates), sample in zip(accepted, samples, strict=True):
         try:
-            yield Ranking(state.snippet.key, candidates, _predict(scorer, sample, candidates))
+            prediction = predict_views(scorer, sample, candidates)
+            yield Ranking(state.snippet.key, candidates, prediction, state, candidates.world_from_camera)
         except InputError as error:
             yield DataError(f"{shard}: snippet {state.snippet.key}: {error}")
 
 
-def _require_near(views: Views, points: np.ndarray) -> None:
-    positions = views.world_from_camera[:, :3, 3]
+def require_near(world_from_camera: np.ndarray, points: np.ndarray) -> None:
+    positions = world_from_camera[:, :3, 3]
     nearest_in_box = positions.clip(points.min(axis=0), points.max(axis=0))
     if (gap := np.median(np.linalg.norm(positions - nearest_in_box, axis=1))) > FAR:
         raise InputError(
@@ -71,7 +89,7 @@ def _require_near(views: Views, points: np.ndarray) -> None:
         )
 
 
-def _predict(scorer: Scorer, sample: Sample, views: Views) -> Prediction:
+def predict_views(scorer: Scorer, sample: Sample, views: Views) -> Prediction:
     scores, expected = np.empty((2, len(views.cameras)))
     for camera, chosen in views_by_camera(views.cameras).items():
         part = scorer.predict(sample, views.world_from_camera[chosen], camera)

@@ -17,6 +17,7 @@ from pipeline.models.geometry.upright import why_not_upright
 from pipeline.models.heads.arrays import Inputs
 from pipeline.models.heads.base import to_device
 from pipeline.models.heads.blocks.coral import class_probabilities, rank_score
+from pipeline.stages.observe.captures.capture import Capture
 from pipeline.stages.observe.history import Histories, Start
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.predict.checks import checked_inputs
@@ -57,14 +58,16 @@ class Scorer:
         """From a run's folder, for its best checkpoint, or from one checkpoint's file."""
         return cls(read_checkpoint(run), device, check_upright)
 
-    def observe(self, snippet: Snippet, checkpoint: str | None = None) -> Sample:
-        """The sample of one new snippet, without candidates. `checkpoint` is EVL's, if the head reads its output.
+    def observe(self, snippet: Snippet | Capture, checkpoint: str | None = None) -> Sample:
+        """The sample of a new snippet or a whole capture, without candidates. `checkpoint` is EVL's, if needed.
 
         If the head trained with history, the snippet adds to those of its scene that were observed before it.
         """
         if checkpoint not in self._observers:
             self._observers[checkpoint] = Observer(self.record, checkpoint, self.device.type)
         observer = self._observers[checkpoint]
+        if isinstance(snippet, Capture):
+            return observer.samples([observer.capture_state(snippet)])[0]
         start = self._histories.add(snippet) if observer.labels.history else Start(snippet)
         return observer.samples([observer.state(start)])[0]
 

@@ -56,7 +56,7 @@ def load_training_data(
     keys = usable_keys(cache, head_settings, feedback)
     binner = binner_for_training(cache, binner_settings, split, feedback)
     split = binner.provenance.split
-    split_of = {scene: split.of(scene) for scene in scenes}
+    split_of = {scene: split.of(scene, building) for scene, building in cache.buildings().items()}
     groups = np.array([split_of[cache.scene(key)] for key in keys])
     is_state = np.array([cache.is_state(key) for key in keys])
     train, val = np.flatnonzero(groups == "train"), np.flatnonzero((groups == "val") & ~is_state)

@@ -19,16 +19,17 @@ from pipeline.models.heads.registry import DEFAULT_HEAD, settings_class
 from pipeline.models.heads.settings import HeadSettings
 from pipeline.models.learning.binner import BinnerSettings
 from pipeline.models.learning.splits import SplitSettings
-from pipeline.stages.binner.provenance import TrainingLabels, provenance_changes, scene_changes
+from pipeline.stages.binner.provenance import TrainingLabels, provenance_changes, rule_for, scene_changes
 from pipeline.stages.binner.stored import BINNER
 from pipeline.stages.feedback import SILENT, Feedback
 from pipeline.stages.runs.checkpoints import BEST, LAST, Checkpoint, RunRecord, resume_point, write_checkpoint
+from pipeline.stages.runs.familiarity import familiarity
 from pipeline.stages.runs.history import HISTORY, Epoch, RunHistory
 from pipeline.stages.runs.settings import MACHINE_SETTINGS, TrainSettings
 from pipeline.stages.train.data import TrainingData, load_training_data
 from pipeline.stages.train.loop import Trainer
 from pipeline.stages.train.schedule import best_epoch, is_finished
-from pipeline.stages.wording import counted
+from pipeline.stages.wording import counted, extent
 
 TENSORBOARD = "tensorboard"
 MAX_WORKERS = 4
@@ -77,9 +78,10 @@ def train(
             head = stored.settings_of_head().model_copy(update=head.model_dump(exclude_unset=True) if head else {})
         given = stored.train.model_dump(exclude=set(MACHINE_SETTINGS)) | given
         binner = stored.binner.settings.model_copy(update=binner.model_dump(exclude_unset=True) if binner else {})
-        split = split or stored.binner.provenance.split
+        cache = open_cache(cache_dir)
+        split = rule_for(cache, split, stored.binner.provenance.split)
         # Before the cache's binner is called stale: fitting it again would not help this run.
-        labels = TrainingLabels.of(open_cache(cache_dir), split)
+        labels = TrainingLabels.of(cache, split)
         _refuse_resuming(run, provenance_changes(stored.binner.provenance, labels.provenance))
     head = head or settings_class(DEFAULT_HEAD)()
     settings = with_defaults(head, given)
@@ -157,12 +159,14 @@ def fit(
                 _log(board, epochs[-1])
     history = _write_history(run, record)
     feedback.say(f"Best of {counted(len(epochs), 'epoch')}: {_note(epochs[history.best_epoch - 1])}")
+    if familiarity(record, record.val_scenes, record.marks, record.marks).trained:
+        feedback.say("It was validated in a building that it also trained in.")
     return history
 
 
 def _size(data: TrainingData, indices: np.ndarray) -> str:
-    scenes = {data.cache.scene(data.keys[index]) for index in indices}
-    return f"{counted(len(indices), 'snippet')} of {counted(len(scenes), 'scene')}"
+    buildings = {data.cache.scene(key): data.cache.building(key) for key in map(data.keys.__getitem__, indices)}
+    return f"{counted(len(indices), 'snippet')} of {extent(len(buildings), len(set(buildings.values())))}"
 
 
 def _refuse_resuming(run: Path, changes: list[str]) -> None:

@@ -7,7 +7,9 @@ from functools import cache
 
 from pipeline.cache import files
 from pipeline.cache.errors import DataError
-from pipeline.cache.sources.registry import find_mesh, source_of
+from pipeline.cache.sources.captures.told import Reading
+from pipeline.cache.sources.identity import stat_input
+from pipeline.cache.sources.registry import find_mesh, is_capture
 from pipeline.cache.store.catalog import Catalog
 from pipeline.cache.store.groups import StageSettings
 from pipeline.cache.store.unit import InputFile, Unit
@@ -64,7 +66,7 @@ def make_agenda(
     for unit in sorted(catalog.found, key=catalog.counts, reverse=True):
         by_digest.setdefault(unit.shard.digest, []).append(unit)
     known = {unit.shard.url: unit for unit in catalog.found} | by_url
-    sources = _identify_known(shards, known, agenda.failed, feedback) if known else {}
+    sources = _identify_known(shards, stage.reading, known, agenda.failed, feedback) if known else {}
     owners = {source.digest: url for url, source in reversed(sources.items())}
     owners |= {source.digest: url for url, source in sources.items() if _is_at(catalog, source)}
     counted = {url: catalog.units[digest] for digest, url in owners.items() if digest in catalog.units}
@@ -82,7 +84,7 @@ def make_agenda(
             agenda.failed[url] = repeated(url, owners[source.digest])
             continue
         if url in by_url and by_url[url].shard.digest not in owners:
-            agenda.outdated.append((by_url[url], f"the shard {url} has other contents than it had"))
+            agenda.outdated.append((by_url[url], _changed(url)))
         candidates = by_digest.get(source.digest, []) if source else []
         before, history = earlier.get(url, Earlier()), None
         if candidates:
@@ -104,6 +106,12 @@ def make_agenda(
     return agenda
 
 
+def _changed(url: str) -> str:
+    if is_capture(url):
+        return f"the capture {url} has other contents than it had, or another --up, --scale or --applied-transform"
+    return f"the shard {url} has other contents than it had"
+
+
 def repeated(url: str, original: str) -> str:
     return f"{url} repeats every key of {original}: the two files are equal"
 
@@ -114,7 +122,7 @@ def _is_at(catalog: Catalog, source: InputFile) -> bool:
 
 
 def _identify_known(
-    shards: Sequence[str], by_url: dict[str, Unit], failed: dict[str, str], feedback: Feedback
+    shards: Sequence[str], reading: Reading, by_url: dict[str, Unit], failed: dict[str, str], feedback: Feedback
 ) -> dict[str, InputFile]:
     """The shards that the cache may hold already, by their place or their size. Workers hash the others."""
     sizes = {unit.shard.size for unit in by_url.values()}
@@ -123,7 +131,7 @@ def _identify_known(
 
     def look(url: str) -> None:
         with noting_failure(url):
-            size, stamp = source_of(url).stat(url)
+            size, stamp = stat_input(url, reading)
             if url in by_url and by_url[url].shard[1:3] == (size, stamp):
                 sources[url] = by_url[url].shard
             elif url in by_url or size in sizes:
@@ -131,7 +139,7 @@ def _identify_known(
 
     def read(url: str) -> None:
         with noting_failure(url):
-            sources[url] = identify(url)
+            sources[url] = identify(url, reading=reading)
         advance()
 
     @contextmanager

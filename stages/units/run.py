@@ -174,6 +174,7 @@ class StageRun:
         problems += [f"{url}: {key}: {why}" for url, unit in ours.items() for key, why in unit.rejected.items()]
         problems += [str(DamageError(problem)) for problem in catalog.problems()]
         left_out = {x.meshes[scene].url: what for x in ours.values() for scene, what in (x.left_out or {}).items()}
+        readings = [note for unit in ours.values() for note in unit.notes]
         named = {unit.shard.digest for unit in ours.values()}
         unnamed = [x for digest, x in catalog.units.items() if digest not in named and x.shard.url not in self._shards]
         return Summary(
@@ -183,7 +184,7 @@ class StageRun:
             snippets=sum(len(unit.keys) for unit in catalog.units.values()),
             unnamed=sum(len(unit.keys) for unit in unnamed),
             problems=problems,
-            notes=[*map(left_out_note, left_out, left_out.values()), *self._notes],
+            notes=[*map(left_out_note, left_out, left_out.values()), *self._notes, *readings],
         )
 
     def _own_units(self) -> dict[str, Unit]:

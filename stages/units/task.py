@@ -9,7 +9,9 @@ from pipeline.cache import files
 from pipeline.cache.documents import Described
 from pipeline.cache.errors import DataError
 from pipeline.cache.records import UnitResult
-from pipeline.cache.sources.registry import find_mesh, source_of
+from pipeline.cache.sources.captures.told import UNTOLD, Reading
+from pipeline.cache.sources.identity import digest_input, stat_input
+from pipeline.cache.sources.registry import find_mesh
 from pipeline.cache.store.unit import InputFile, inputs_digest
 from pipeline.cache.store.writer import commit
 from pipeline.stages.observe.earlier import Earlier
@@ -31,7 +33,8 @@ class Stage:
     `compute(task, mesh_of, threads)` makes the result, and `described` is the JSON of all that shapes it apart from
     the input files. `is_part(less, more)` tells whether one description gives only arrays that another gives too.
     `has_stray(mesh)` tells whether the stage would leave anything out of that file. A unit that lacks one of
-    `arrays` was stored before that label existed, and is done again.
+    `arrays` was stored before that label existed, and is done again. `reading` is part of each capture's identity
+    and not of the settings, since one cache holds captures of many worlds.
     """
 
     name: str
@@ -42,21 +45,22 @@ class Stage:
     arrays: frozenset[str] = frozenset()
     history: bool = False
     has_stray: Callable[[str], bool] = lambda mesh: False
+    reading: Reading = UNTOLD
 
     @property
     def fingerprint(self) -> str:
         return files.digest_json(self.described)
 
 
-def identify(url: str, known: InputFile | None = None) -> InputFile:
-    """A file's identity. It is read only if it may differ from `known`, and once in each process."""
-    size, stamp = source_of(url).stat(url)
-    return known if known and known[:3] == (url, size, stamp) else _hashed(url, size, stamp)
+def identify(url: str, known: InputFile | None = None, reading: Reading = UNTOLD) -> InputFile:
+    """A shard's, capture's or mesh's identity. It is read only if it may differ from `known`, once in each process."""
+    size, stamp = stat_input(url, reading)
+    return known if known and known[:3] == (url, size, stamp) else _hashed(url, size, stamp, reading)
 
 
 @lru_cache(maxsize=4096)
-def _hashed(url: str, size: int, stamp: str) -> InputFile:
-    return InputFile(url, size, stamp, source_of(url).digest(url))
+def _hashed(url: str, size: int, stamp: str, reading: Reading) -> InputFile:
+    return InputFile(url, size, stamp, digest_input(url, reading))
 
 
 def history_digest(earlier: Sequence[InputFile], interleaved: bool) -> str | None:
@@ -77,12 +81,13 @@ def run_task(cache: str, stage: Stage, started: float, replacing: Described | No
         return meshes[scene].url
 
     with clock.timed("hash"):
-        shard, earlier = identify(task.shard, task.source), [identify(url) for url in task.earlier.shards]
+        shard = identify(task.shard, task.source, stage.reading)
+        earlier = [identify(url) for url in task.earlier.shards]
     history = history_digest(earlier, task.earlier.interleaved)
     result = stage.compute(task, mesh_of, threads)
     result.seconds |= clock.seconds
     for source in (shard, *earlier, *meshes.values()):
-        if identify(source.url, source).digest != source.digest:
+        if identify(source.url, source, stage.reading).digest != source.digest:
             raise DataError(f"{source.url} changed while it was being read; run again when it is complete")
     commit(
         cache,

@@ -4,17 +4,20 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import filterfalse
 
 from pipeline.cache import files
 from pipeline.cache.documents import Described
 from pipeline.cache.errors import DataError
 from pipeline.cache.records import Sample, Snippet, UnitResult
-from pipeline.models.compute.threads import usable_cores
+from pipeline.cache.sources.captures.told import UNTOLD, Reading
+from pipeline.cache.sources.registry import is_capture
+from pipeline.models.compute.threads import prefetched, usable_cores
 from pipeline.models.errors import InputError
 from pipeline.models.evl.layout import MAX_CHECKPOINT_BYTES
 from pipeline.models.volumes.grid import DESKTOP_SIDE
 from pipeline.stages.observe.evidence import has_points, snippet_camera, snippet_evidence
-from pipeline.stages.observe.reading import naming, read_shard
+from pipeline.stages.observe.reading import naming, read_shard, read_snippets
 from pipeline.stages.volumes.settings import EvlSettings
 
 NO_WEIGHTS = (
@@ -47,6 +50,7 @@ def evl_shard(
     shard: str,
     settings: EvlSettings,
     *,
+    reading: Reading = UNTOLD,
     device: str = "auto",
     threads: int | None = None,
     checkpoint_sha256: str | None = None,
@@ -60,14 +64,10 @@ def evl_shard(
     result, accepted = UnitResult(), []
 
     def snippets() -> Iterator[Snippet]:
-        reader = read_shard(shard, images=not settings.evidence_only)
-        while True:
-            with result.timed("read"):
-                snippet = next(reader, None)
-            if snippet is None:
-                return
+        reader = read_snippets(shard, reading, images=not settings.evidence_only, threads=threads)
+        for snippet in result.timing("read", reader):
             if has_points(snippet):
-                result.digests[snippet.key] = snippet.digest
+                result.met(snippet)
                 accepted.append((snippet.key, snippet.scene))
                 yield snippet
             else:
@@ -92,8 +92,7 @@ def evl_samples(
         return network_samples(snippets, settings, device, threads)
     if not settings.evidence_only:
         raise InputError(NO_WEIGHTS)
-    with ThreadPoolExecutor(threads or usable_cores()) as pool:
-        return list(pool.map(lambda snippet: snippet_evidence(snippet).arrays(), snippets))
+    return list(prefetched(lambda snippet: snippet_evidence(snippet).arrays(), snippets, threads or usable_cores()))
 
 
 @lru_cache(maxsize=4)
@@ -104,7 +103,7 @@ def _sha256(url: str, _stamp: object) -> str:
 
 def _check_first_camera(shards: Sequence[str], tries: int = 3) -> None:
     """A data set has one kind of camera. A shard that cannot be read is left to fail as a unit."""
-    for shard in shards[:tries]:
+    for shard in filterfalse(is_capture, shards[:tries]):
         try:
             snippet_camera(next(read_shard(shard)))
         except DataError:

@@ -114,6 +114,10 @@ def decode_moment(key: str, members: Members) -> tuple[str, Moment]:
     return _scene(key, members), (int(frame_ids[-1]), key)
 
 
+def decode_building(key: str, members: Members) -> tuple[str, str]:
+    return _scene(key, members), _building(members)
+
+
 def _frame_ids(members: Members, frames: int) -> np.ndarray:
     ids, times = (layout.camera_member(layout.RGB, name) for name in ("frame_ids.pth", "capture_timestamps_ns.pth"))
     return members.tensor(times if ids not in members and times in members else ids, (frames,), np.int64)

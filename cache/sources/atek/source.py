@@ -8,7 +8,7 @@ from typing import TypeVar
 from pipeline.cache import files
 from pipeline.cache.records import Moment, Snippet
 from pipeline.cache.sources.atek import layout
-from pipeline.cache.sources.atek.snippet import Members, decode_moment, decode_snippet
+from pipeline.cache.sources.atek.snippet import Members, decode_building, decode_moment, decode_snippet
 from pipeline.cache.sources.atek.tar import FormatError, Span, list_members, seekable_tar
 from pipeline.cache.sources.base import Source
 
@@ -29,6 +29,9 @@ class Atek(Source):
 
     def moments(self, shard: str) -> Iterator[tuple[str, Moment]]:
         return _decode_each(shard, decode_moment)
+
+    def buildings(self, shard: str) -> Iterator[tuple[str, str]]:
+        return _decode_each(shard, decode_building)
 
 
 def _decode_each(url: str, decode: Callable[[str, Members], T]) -> Iterator[T]:

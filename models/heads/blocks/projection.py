@@ -6,7 +6,8 @@ import numpy as np
 from numba import njit
 
 from pipeline.models.compute.jit import compiled
-from pipeline.models.geometry.cameras import Fisheye624, camera_from_array, fisheye_pixel
+from pipeline.models.geometry.cameras import Fisheye624, camera_from_array
+from pipeline.models.geometry.lenses import fisheye_pixel
 from pipeline.models.geometry.poses import invert, transform
 from pipeline.models.heads.arrays import Arrays, Inputs
 
@@ -34,7 +35,8 @@ def reference_points(sample: Inputs, limit: int) -> tuple[np.ndarray, np.ndarray
 def screen_sums(sample: Inputs, points: np.ndarray, grid: int) -> np.ndarray:
     """(N, 3, grid, grid): for each screen cell the number of `reference_points` in it, their sum of z and of z²."""
     poses = _camera_from_reference(sample).astype(np.float32)
-    return _screen_sums(np.ascontiguousarray(points.T), poses, sample["camera"].astype(np.float32), grid)
+    camera = camera_from_array(sample["camera"]).for_heads().to_array().astype(np.float32)
+    return _screen_sums(np.ascontiguousarray(points.T), poses, camera, grid)
 
 
 def view_features(sample: Inputs, max_points: int = 4096, grid: int = 16) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.models.compute.jit import compiled
-from pipeline.models.geometry.cameras import Camera, Pinhole
+from pipeline.models.geometry.cameras import Camera
 from pipeline.models.geometry.poses import heading
 from pipeline.models.heads.arrays import Arrays
 from pipeline.models.heads.sightline.floor_map import LEVELS, cell_of, count_byte
@@ -23,11 +23,7 @@ def draw_fans(points: np.ndarray, views: np.ndarray, camera: Camera) -> Arrays:
     `bearings` (N, columns, 3) is each line's direction and its angle off the optical axis; `stance` (N, 6) is each
     candidate's position, heading and tilt.
     """
-    if isinstance(camera, Pinhole):
-        half_angles = np.arctan([camera.width / 2 / camera.fx, camera.height / 2 / camera.fy])
-    else:
-        half_angles = np.minimum(np.array([camera.width, camera.height]) / 2, camera.valid_radius) / camera.params[0]
-    half_angles = np.minimum(half_angles, 1.2)
+    half_angles = np.minimum(camera.half_angles(), 1.2)
     spread = 1.1 * half_angles[0]
     offsets, yaws = ((np.arange(COLUMNS) + 0.5) / COLUMNS * 2 - 1) * spread, heading(views)
     bearings = yaws[:, None] + offsets

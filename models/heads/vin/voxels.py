@@ -15,7 +15,7 @@ import torch
 
 from pipeline.models.compute.jit import compiled
 from pipeline.models.errors import InputError
-from pipeline.models.geometry.cameras import Fisheye624, camera_from_array
+from pipeline.models.geometry.cameras import camera_from_array
 from pipeline.models.geometry.poses import invert, transform
 from pipeline.models.heads.arrays import Arrays, Inputs
 from pipeline.models.heads.vin.settings import NETWORK_CHANNELS, VinSettings
@@ -153,8 +153,7 @@ def trilinear(sample: Inputs, points: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def frustum_points(sample: Inputs, settings: VinSettings) -> np.ndarray:
     """(N, S, 3) in the world: a grid of pixels about the principal point, at each depth."""
-    camera = camera_from_array(sample["camera"])
-    camera = camera.pinhole() if isinstance(camera, Fisheye624) else camera
+    camera = camera_from_array(sample["camera"]).pinhole()
     size, centre = np.array([camera.width, camera.height]), np.array([camera.cx, camera.cy])
     half = np.clip(np.minimum(centre, size - 1 - centre), 0, 0.475 * size.min()) / [camera.fx, camera.fy]
     steps = np.linspace(-1, 1, settings.frustum_grid) * (settings.frustum_grid > 1)

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from pipeline.cache import files
-from pipeline.cache.sources.registry import find_shards
 from pipeline.commands.caches.filling import fill_cache, overwrite_option
-from pipeline.commands.options import cache_option, compute_options, device_option, example, shards_option
+from pipeline.commands.inputs import Inputs, input_options
+from pipeline.commands.options import cache_option, compute_options, device_option, example
 from pipeline.config import Config, config_option
 from pipeline.executors.running import Compute
 from pipeline.models.compute.threads import usable_cores
@@ -23,7 +23,7 @@ NETWORK_THREADS = 8
         "pipeline cache-evl --shards ase/ --cache cache --evidence-only",
     )
 )
-@shards_option
+@input_options
 @cache_option
 @click.option("--checkpoint", metavar="FILE", help="EVL's weights: model_lite.pth or model_release.pth.")
 @click.option("--evidence-only", is_flag=True, default=None, help="Store only the volumes that need no weights.")
@@ -37,7 +37,7 @@ NETWORK_THREADS = 8
 @compute_options
 @config_option("evl", EvlSettings)
 def command(
-    shards: str, cache: str, device: str, overwrite: bool, compute: Compute, config: Config, **flags: Any
+    inputs: Inputs, cache: str, device: str, overwrite: bool, compute: Compute, config: Config, **flags: Any
 ) -> None:
     """Store EVL's volumes for each snippet: the evidence and, with a checkpoint, the network's predictions.
 
@@ -51,8 +51,12 @@ def command(
     settings = config.settings(EvlSettings, "evl", **flags)
     if settings.checkpoint:
         settings = settings.model_copy(update={"checkpoint": files.absolute(settings.checkpoint)})
-    urls = find_shards(shards)
-    stage = evl_stage(settings, cache, urls, device)
+    if inputs.are_captures and not settings.evidence_only:
+        raise click.UsageError(
+            "EVL's network takes only the images of ATEK shards; for --captures pass --evidence-only"
+        )
+    urls = inputs.find()
+    stage = evl_stage(settings, cache, urls, device, inputs.reading)
     sizing: dict[str, Any] = {"small": 32}
     if settings.checkpoint and _has_gpu(device):
         sizing = {"small": sys.maxsize, "overlap": 3}  # One copy of the network, fed while others read and write.

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from pipeline.cache import files
+from pipeline.cache.sources.registry import is_capture
 from pipeline.commands.options import abridged, fail_for
 from pipeline.executors.running import Compute, run_units
 from pipeline.stages.units.run import StageRun
@@ -33,11 +34,12 @@ def fill_cache(
     summary = run.finish()
     for note in abridged(summary.notes):
         click.echo(note, err=True)
+    kind = "captures" if is_capture(shards[0]) else "shards"
     others = (
-        f", {summary.unnamed} of them from other shards (`pipeline drop` removes scenes)" if summary.unnamed else ""
+        f", {summary.unnamed} of them from other {kind} (`pipeline drop` removes scenes)" if summary.unnamed else ""
     )
     click.echo(
-        f"{stage.name}: {summary.computed} shards computed, {summary.skipped} already done, {summary.failed} failed; "
+        f"{stage.name}: {summary.computed} {kind} computed, {summary.skipped} already done, {summary.failed} failed; "
         f"{summary.snippets} snippets in {cache}{others}"
     )
     fail_for(summary.problems)

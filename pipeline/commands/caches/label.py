@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
-from pipeline.cache.sources.registry import find_shards
 from pipeline.commands.caches.filling import fill_cache, overwrite_option
+from pipeline.commands.inputs import Inputs, input_options
 from pipeline.commands.options import (
     cache_option,
     compute_options,
@@ -12,7 +12,6 @@ from pipeline.commands.options import (
     example,
     mesh_options,
     meshes_option,
-    shards_option,
 )
 from pipeline.config import Config, config_option
 from pipeline.executors.running import Compute
@@ -27,9 +26,10 @@ WORKER_GB = 4.0
     epilog=example(
         "pipeline label --shards ase/ --meshes ase_meshes/ --cache cache",
         "pipeline label --shards 'ase/{81022,82832}/*.tar' --cache cache --history --workers 8",
+        "pipeline label --captures scannet/scans --cache cache",
     )
 )
-@shards_option
+@input_options
 @cache_option
 @meshes_option
 @click.option("--seed", type=int, help="Of the candidate views.  [default: 0]")
@@ -55,7 +55,7 @@ WORKER_GB = 4.0
 @compute_options
 @config_option("label", LabelSettings)
 def command(
-    shards: str,
+    inputs: Inputs,
     cache: str,
     meshes: str | None,
     device: str,
@@ -75,8 +75,9 @@ def command(
         from pipeline.models.oracle.devices import engine_class
 
         engine_class(device)  # One error now, instead of one for each shard.
-    stage, small = label_stage(settings, meshes, device), sys.maxsize if device == "cuda" else 16
-    fill_cache(cache, stage, find_shards(shards), compute, overwrite=overwrite, small=small, worker_gb=WORKER_GB)
+    stage = label_stage(settings, meshes, device, inputs.reading)
+    small = sys.maxsize if device == "cuda" else 16
+    fill_cache(cache, stage, inputs.find(), compute, overwrite=overwrite, small=small, worker_gb=WORKER_GB)
 
 
 def _nested(

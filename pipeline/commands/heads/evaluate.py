@@ -6,7 +6,7 @@ from pipeline.commands.heads.options import run_option
 from pipeline.commands.options import cache_option, device_option, echo_json, example, json_option
 from pipeline.config import Config, config_option
 from pipeline.models.learning.metrics import TOP_K
-from pipeline.stages.wording import counted
+from pipeline.stages.wording import counted, extent, intervals_note, listing
 from pipeline.terminal import TERMINAL, aligned
 
 COLUMNS = {"spearman": "Spearman", "regret": "regret"} | {f"top{k}_recall": f"top {k}" for k in TOP_K}
@@ -42,12 +42,14 @@ def format_summary(summary: dict[str, Any]) -> str:
     familiarity = (
         ", ".join(f"{count} in a building used for {kind}" for kind, count in met.items() if count) or "unseen"
     )
-    size = f"{counted(summary['snippets'], 'snippet')} of {counted(summary['scenes'], 'scene')}"
+    counts = summary["scenes"], summary["buildings"]
+    size = f"{counted(summary['snippets'], 'snippet')} of {extent(*counts)}"
+    names = f": {listing(summary['building_names'])}" if counts[0] != counts[1] else ""
     return "\n".join(
         [
-            f"Split {summary['split']}: {size} ({familiarity})",
+            f"Split {summary['split']}: {size} ({familiarity}){names}",
             aligned(rows),
-            "In brackets: 95% intervals over scenes." if summary["scenes"] > 1 else "One scene gives no intervals.",
+            intervals_note(*counts),
             f"Pooled Spearman {_number(summary['pooled_spearman'])}, top-3 class accuracy "
             f"{summary['top3_accuracy']:.3f}, CORAL loss {summary['loss']:.3f} (ratio {summary['loss_ratio']:.3f}; "
             f"the priors alone {summary['prior_loss']:.3f})",

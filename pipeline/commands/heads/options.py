@@ -25,8 +25,10 @@ train_device_option = click.option(
 def split_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the flags of the [split] table, and pass the command `rule`: those settings, or None if none are given."""
 
-    @click.option("--val-scenes", metavar="A,B", help="Validate on these scenes; all that are not named train.")
-    @click.option("--test-scenes", metavar="A,B", help="Keep these scenes for the test.")
+    @click.option(
+        "--val-scenes", metavar="A,B", help="Validate on these buildings or scenes; all that are not named train."
+    )
+    @click.option("--test-scenes", metavar="A,B", help="Keep these buildings or scenes for the test.")
     @click.option("--holdout/--no-holdout", default=None, help="With --no-holdout every scene trains.")
     @wraps(command)
     def gathered(val_scenes: str | None, test_scenes: str | None, holdout: bool | None, **others: Any) -> None:

@@ -1,86 +1,106 @@
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from pipeline.cache import files
 from pipeline.cache.errors import DataError
 from pipeline.commands.heads.options import run_option
+from pipeline.commands.inputs import Inputs, input_options
 from pipeline.commands.options import (
-    applied_transform_option,
+    as_url,
     device_option,
     echo_json,
     example,
     fail_for,
     json_option,
-    shards_option,
 )
 from pipeline.config import Config, config_option
-from pipeline.terminal import track
+from pipeline.terminal import TERMINAL, say
 
 if TYPE_CHECKING:
     from pipeline.stages.predict.ranking import Ranking
 
 
-@click.command(epilog=example("pipeline predict --run runs/first --shards new/shards-0000.tar --top 3"))
+@click.command(
+    epilog=example(
+        "pipeline predict --run run --captures mps_office_vrs --out next",
+        "pipeline predict --run run --shards new/shards-0000.tar --top 3",
+    )
+)
 @run_option
-@shards_option
+@input_options
+@click.option("--out", metavar="DIR", callback=as_url, help="Write the views as transforms.json, and views.png.")
 @click.option("--snippet", "keys", multiple=True, metavar="KEY", help="Only this snippet; may be repeated.")
 @click.option(
     "--cameras", metavar="FILE", help="The candidates, as transforms.json.  [default: drawn as they were in training]"
 )
-@applied_transform_option
 @click.option("--checkpoint", metavar="FILE", help="EVL's weights, if the head reads occ_pr, cent_pr or neck_feat.")
-@click.option("--top", type=click.IntRange(1), metavar="K", help="List only the best K views.  [default: 5; JSON: all]")
+@click.option(
+    "--top", type=click.IntRange(1), metavar="K", help="Only the best K views.  [default: 5; files and JSON: all]"
+)
 @device_option
 @json_option
 @config_option("predict")
 def command(
     run: str,
-    shards: str,
+    inputs: Inputs,
+    out: str | None,
     keys: tuple[str, ...],
     cameras: str | None,
-    applied_transform: str | None,
     checkpoint: str | None,
     top: int | None,
     device: str,
     as_json: bool,
     config: Config,
 ) -> None:
-    """Rank candidate views for each snippet, best first. No mesh and no cache is needed.
+    """Rank candidate views, best first: ahead of each snippet, or all round a capture's end. No mesh is needed.
 
-    Drawn candidates keep clear of the snippet's points, and stand only where its cameras saw that no wall is.
+    Drawn candidates keep clear of the points, and stand only where the cameras saw that no wall is.
     """
-    if applied_transform and not cameras:
+    reading = inputs.reading
+    if reading.applied_transform and not (cameras or inputs.are_captures):
         raise click.UsageError("--applied-transform says how to read --cameras, which is not given")
-    from pipeline.cache.sources.registry import find_shards
-    from pipeline.stages.observe.earlier import find_earlier
+    if keys and inputs.are_captures:
+        raise click.UsageError("--snippet is for --shards; a capture is used whole")
     from pipeline.stages.observe.reading import read_views
+    from pipeline.stages.predict.around import rank_captures
     from pipeline.stages.predict.observer import Observer
-    from pipeline.stages.predict.ranking import rank_shard
+    from pipeline.stages.predict.ranking import rank_shards
     from pipeline.stages.predict.scorer import Scorer
 
-    urls, views = find_shards(shards), read_views(cameras, applied_transform) if cameras else None
+    if inputs.are_captures:  # With no mesh there is no other world to mean.
+        reading = replace(reading, applied_transform=reading.applied_transform or "keep")
+    urls, views = inputs.find(), read_views(cameras, reading.applied_transform) if cameras else None
     scorer = Scorer.load(run, device)
     observer = Observer(scorer.record, checkpoint, device)
     if checkpoint and not observer.network:
-        click.echo(f"This head reads nothing of EVL's network, so {checkpoint} is not used.", err=True)
-    earlier, without_history = find_earlier(urls, {}) if observer.labels.history else ({}, {})
-    results, problems = [], list(without_history.values())
-    for url in track([url for url in urls if url not in without_history], "predict"):
-        try:
-            for outcome in rank_shard(url, scorer, observer, views, keys, earlier[url].shards if earlier else ()):
-                if isinstance(outcome, DataError):
-                    problems.append(str(outcome))
-                else:
-                    results.append(_described(outcome, top or (None if as_json else 5)))
-        except DataError as error:
-            problems.append(str(error))
+        say(f"This head reads nothing of EVL's network, so {checkpoint} is not used.")
+    if inputs.are_captures:
+        outcomes = rank_captures(urls, reading, scorer, observer, views, TERMINAL)
+    else:
+        outcomes = rank_shards(urls, keys, scorer, observer, views, TERMINAL)
+
+    results, problems = [], []
+    is_one = len(urls if inputs.are_captures else keys) == 1
+    for outcome in outcomes:
+        if isinstance(outcome, DataError):
+            problems.append(str(outcome))
+            continue
+        if out:
+            from pipeline.report.suggestions import write_suggestions
+
+            write_suggestions(out if is_one else files.join(out, outcome.key), outcome, top)
+        results.append(_described(outcome, top or (None if as_json else 5)))
     if as_json:
         echo_json({"snippets": results})
     else:
         for result in results:
             click.echo(_table(result))
+    if out and results:
+        say(f"Views and picture: {out}")
     absent = sorted(set(keys) - {result["key"] for result in results})
-    fail_for(problems or [f"{shards} has no snippet {key}" for key in absent])
+    fail_for(problems or [f"{inputs.pattern} has no snippet {key}" for key in absent])
 
 
 def _described(ranking: "Ranking", top: int | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from pipeline.models.evl.layout import DPT, VIT
-from pipeline.models.geometry.cameras import fisheye_pixel
+from pipeline.models.geometry.lenses import fisheye_pixel
 from pipeline.models.geometry.poses import invert, transform
 from pipeline.models.volumes.grid import CORNER, voxel_centres
 

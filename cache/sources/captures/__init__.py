@@ -1,0 +1,1 @@
+"""The formats of whole recordings, which stand behind --captures."""

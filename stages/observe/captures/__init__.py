@@ -1,0 +1,1 @@
+"""From a recording in its own world to snippets in ours."""
