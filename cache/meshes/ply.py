@@ -7,16 +7,21 @@ rest, but importing it would add a fifth to labelling one shard.
 import re
 import struct
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 
 import numpy as np
 
-from pipeline.cache.meshes.parsers import Polygons, check_counts
+from pipeline.cache.meshes.parsers import EXPORT_AGAIN, SURPLUS, Polygons, check_counts, is_padding, read_content
+from pipeline.cache.meshes.polygons import strip_triangles
+from pipeline.cache.meshes.text import NumberRows, word_lines
 from pipeline.cache.records import Mesh
 
 _PLY_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
 _PLY_TYPES |= {"double": "f8", "float32": "f4", "float64": "f8"}
 _PLY_TYPES |= {f"{sign}int{8 * size}": f"{sign or 'i'}{size}" for sign in ("", "u") for size in (1, 2, 4, 8)}
 _PLY_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_CORNER_LISTS = ("vertex_indices", "vertex_index")
+_SPLATS_PER_CHUNK = 256
 
 _Table = dict[str, tuple[np.ndarray, np.ndarray]]
 """By property: its values in a row, and how many of them each row of the table has."""
@@ -31,20 +36,51 @@ class _Element:
     properties: list[tuple[str, np.dtype, np.dtype | None]] = field(default_factory=list)
 
 
-def parse_ply(content: bytes) -> Polygons:
+def parse_ply(url: str) -> Polygons:
+    content = read_content(url)
     end = re.search(rb"^end_header[ \t]*\r?\n", content[: 2**20], re.MULTILINE)
-    if not end or not content.removeprefix(b"\xef\xbb\xbf").startswith(b"ply"):
-        raise ValueError("it has no PLY header")
+    if not end or not re.match(rb"(\xef\xbb\xbf)?ply", content, re.IGNORECASE):
+        raise ValueError(f"it has no PLY header; {EXPORT_AGAIN}")
     encoding, elements = _ply_header(content[: end.start()].decode(errors="replace"))
     rows = {element.name: element.rows for element in elements}
     check_counts(rows.get("vertex", 0), rows.get("face", 0))
-    if rows.get("tristrips"):
-        raise ValueError("it holds triangle strips; save it with plain faces")
-    tables = _tables(memoryview(content)[end.end() :], elements, is_text=encoding == "ascii")
-    if not {"x", "y", "z"} <= tables.get("vertex", {}).keys():
-        raise ValueError("it has no vertices with x, y and z")
-    vertices, faces = np.stack([tables["vertex"][axis][0] for axis in "xyz"], axis=1), tables.get("face", {})
-    return Polygons(vertices, *faces.get("vertex_indices", faces.get("vertex_index", ())))
+    if encoding == "ascii":
+        tables = _text_tables(content, elements)
+    else:
+        tables = _binary_tables(memoryview(content)[end.end() :], elements)
+    return Polygons(_vertices(tables), *_faces(tables))
+
+
+def _vertices(tables: dict[str, _Table]) -> np.ndarray:
+    vertex = tables.get("vertex", {})
+    try:
+        if "packed_position" in vertex:
+            return _splat_centres(vertex["packed_position"][0].astype(np.uint32), tables["chunk"])
+        return np.stack([vertex[axis][0] for axis in "xyz"], axis=1)
+    except LookupError:
+        raise ValueError("it has no vertices with x, y and z; export it as plain PLY") from None
+
+
+def _splat_centres(packed: np.ndarray, chunks: _Table) -> np.ndarray:
+    """SuperSplat's compression: 11, 10 and 11 bits give a place in the box of the splat's chunk."""
+    chunk, columns = np.arange(len(packed)) // _SPLATS_PER_CHUNK, []
+    for axis, shift, steps in (("x", 21, 2047), ("y", 11, 1023), ("z", 0, 2047)):
+        low, high = chunks[f"min_{axis}"][0][chunk], chunks[f"max_{axis}"][0][chunk]
+        columns.append(low + (high - low) * ((packed >> shift & steps) / steps))
+    return np.stack(columns, axis=1)
+
+
+def _faces(tables: dict[str, _Table]) -> tuple[np.ndarray, np.ndarray]:
+    corners, counts = _corner_lists(tables.get("face", {}))
+    strips, lengths = _corner_lists(tables.get("tristrips", {}))
+    if not len(strips):
+        return corners, counts
+    triangles = strip_triangles(np.insert(strips.astype(np.int64), np.cumsum(lengths), -1))
+    return np.append(corners, triangles), np.append(counts, np.full(len(triangles), 3))
+
+
+def _corner_lists(table: _Table) -> tuple[np.ndarray, np.ndarray]:
+    return next((table[name] for name in _CORNER_LISTS if name in table), (np.empty(0, np.int32),) * 2)
 
 
 def _ply_header(text: str) -> tuple[str, list[_Element]]:
@@ -53,13 +89,13 @@ def _ply_header(text: str) -> tuple[str, list[_Element]]:
         match line.split():
             case ["format", name, _] if name in _PLY_ORDERS:
                 encoding = name
-            case ["element", name, rows] if rows.isdecimal():
+            case ["element", name, rows] if rows.isdecimal() and all(name != known.name for known in elements):
                 elements.append(_Element(name, int(rows)))
             case ["property", *kinds, name] if elements and encoding and _is_ply_type(kinds):
                 *length, value = (np.dtype(_PLY_ORDERS[encoding] + _PLY_TYPES[kind]) for kind in kinds[-2:])
                 elements[-1].properties.append((name, value, length[0] if length else None))
             case ["format" | "element" | "property", *_]:
-                raise ValueError(f"its header has a line that makes no sense: {line.strip()[:80]!r}")
+                raise ValueError(f"its header has a line that makes no sense: {line.strip()[:80]!r}; {EXPORT_AGAIN}")
     return encoding, elements
 
 
@@ -67,23 +103,31 @@ def _is_ply_type(words: list[str]) -> bool:
     return (len(words) == 1 or (len(words) == 3 and words[0] == "list")) and all(w in _PLY_TYPES for w in words[-2:])
 
 
-def _tables(body: memoryview, elements: list[_Element], is_text: bool) -> dict[str, _Table]:
-    if is_text:  # Once parsed, the text is a binary body in which everything is a double.
-        try:
-            body = np.fromstring(bytes(body), sep=" ").view(np.uint8).data
-        except ValueError:
-            raise ValueError("its text holds something other than numbers with a decimal point") from None
-    tables, double = {}, np.dtype(np.float64)
+def _text_tables(content: bytes, elements: list[_Element]) -> dict[str, _Table]:
+    """A line is a row. It may hold more than the header declares, as old MeshLab's do."""
+    lines = dropwhile(lambda line: line[1] != ["end_header"], word_lines(content))
+    next(lines, None)
+    tables: dict[str, _Table] = {}
+    for element in (element for element in elements if element.properties):
+        rows, ones = NumberRows(lines, element.rows), np.broadcast_to(1, element.rows)
+        tables[element.name] = {
+            name: rows.take_lists() if length else (rows.take_column(), ones) for name, _, length in element.properties
+        }
+    if next(lines, None):
+        raise ValueError(SURPLUS)
+    return tables
+
+
+def _binary_tables(body: memoryview, elements: list[_Element]) -> dict[str, _Table]:
+    tables = {}
     for element in elements:
-        if is_text:
-            element.properties = [(name, double, double if length else None) for name, _, length in element.properties]
         try:
             tables[element.name], size = _uniform_table(element, body) or _mixed_table(element, body)
         except (ValueError, TypeError, OverflowError, struct.error):
-            raise ValueError(f"it is truncated, or damaged, in its {element.name} data") from None
+            raise ValueError(f"it is cut short, or damaged, in its {element.name} data; {EXPORT_AGAIN}") from None
         body = body[size:]
-    if bytes(body).strip(b"\r\n"):
-        raise ValueError("it holds more data than its header describes")
+    if not is_padding(body):
+        raise ValueError(SURPLUS)
     return tables
 
 

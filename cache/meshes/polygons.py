@@ -13,13 +13,27 @@ def triangulate(vertices: np.ndarray, corners: np.ndarray, counts: np.ndarray) -
     parts = [np.empty((0, 3), corners.dtype)]
     for count in np.unique(counts[counts >= 3]):
         polygons = corners[starts[counts == count, None] + np.arange(count)]
-        fan = np.stack([np.zeros(count - 2, int), np.arange(1, count - 1), np.arange(2, count)], axis=1)
-        triangles = polygons[:, fan]
+        triangles = polygons[:, fan_triangles(count)]
         if count > 3:
             for index in np.flatnonzero(_folded(vertices, triangles)):
                 triangles[index] = polygons[index][_clip_ears(vertices[polygons[index]].astype(np.float64))]
         parts.append(triangles.reshape(-1, 3))
     return np.concatenate(parts)
+
+
+def fan_triangles(count: int) -> np.ndarray:
+    """(count - 2, 3) places among a fan's corners."""
+    return np.stack([np.zeros(count - 2, int), np.arange(1, count - 1), np.arange(2, count)], axis=1)
+
+
+def strip_triangles(strip: np.ndarray) -> np.ndarray:
+    """(F, 3) from a triangle strip, which -1 starts anew. The empty triangles that stitch strips together vanish."""
+    places = np.arange(len(strip))
+    strip_start = np.maximum.accumulate(np.where(strip == -1, places + 1, 0))
+    is_odd = ((places - strip_start) % 2 == 1)[:-2]
+    a, b, c = strip[:-2], strip[1:-1], strip[2:]
+    triangles = np.stack([a, np.where(is_odd, c, b), np.where(is_odd, b, c)], axis=1)
+    return triangles[(triangles != -1).all(axis=1) & (a != b) & (b != c) & (c != a)]
 
 
 def _folded(vertices: np.ndarray, fans: np.ndarray) -> np.ndarray:
