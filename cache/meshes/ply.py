@@ -84,7 +84,7 @@ def _corner_lists(table: _Table) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _ply_header(text: str) -> tuple[str, list[_Element]]:
-    encoding, elements = "", []
+    encoding, elements = "", list[_Element]()
     for line in text.split("\n")[1:]:
         match line.split():
             case ["format", name, _] if name in _PLY_ORDERS:

@@ -1,3 +1,4 @@
+import json
 import struct
 
 import numpy as np
@@ -6,7 +7,7 @@ import trimesh
 
 from pipeline.cache.errors import DataError
 from pipeline.cache.meshes import parsers as meshes_parsers
-from pipeline.cache.meshes.loading import load_mesh, load_points
+from pipeline.cache.meshes.loading import files_of, load_mesh, load_points
 from pipeline.cache.meshes.ply import encode_ply
 from pipeline.cache.records import Mesh
 from pipeline.cache.sources.registry import find_mesh
@@ -33,6 +34,16 @@ def ply(encoding, polygons=POLYGONS, newline="\n"):
     else:
         body = b"".join(struct.pack((">" if "big" in encoding else "<") + kinds, *values) for kinds, values in rows)
     return newline.join(header).encode() + body
+
+
+def off(header="OFF\n11 3 0\n"):
+    rows = [(*corner, 9, 9, 9) for corner in CORNERS] + [(len(polygon), *polygon, 0.5) for polygon in POLYGONS]
+    return (header + "".join(" ".join(map(str, row)) + "\n" for row in rows)).encode()
+
+
+def stl(file_type):
+    content = trimesh.creation.box().export(file_type=file_type)
+    return content if isinstance(content, bytes) else content.encode()
 
 
 def load(tmp_path, name, content, **options):
@@ -63,6 +74,57 @@ def test_obj_with_polygons_relative_indices_and_missing_materials(tmp_path, enco
     lines = [f"v {x} {y} {z} 0.5 0.5 0.5" for x, y, z in CORNERS] + ["# café", "mtllib gone.mtl", "vn 0 0 1", "l 1 2"]
     lines += ["f 1/1/1 2/1/1 3/1/1 4/1/1", "f\t1//1 2//1 \\", "5//1 # a wall", "f -6 -5 -4 -3 -2 -1", "v 9 9 9"]
     assert area(load(tmp_path, "a.obj", "\r\n".join(lines).encode(encoding))) == pytest.approx(4.5)
+
+
+def test_obj_steps_over_short_faces_and_folders_that_end_a_line(tmp_path):
+    text = b"v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2\n# C:\\scans\\\nf 1 2 3\nmtllib C:\\\nf 3 2 1\n"
+    assert load(tmp_path, "a.obj", text).faces.tolist() == [[0, 1, 2], [2, 1, 0]]
+
+
+@pytest.mark.parametrize("header", ["OFF\n# by hand\n\n11 3 0\n", "COFF 11 3 0\n", "OFF11 3 0\n", "11 3\n"])
+def test_off_with_colours_and_any_polygons(tmp_path, header):
+    assert area(load(tmp_path, "a.off", off(header))) == pytest.approx(4.5)
+
+
+def test_ply_with_undeclared_values_or_padding(tmp_path):
+    for content in (ply("ascii").replace(b" -1\n", b" -1 2 0 0\n"), ply("binary_big_endian") + bytes(16)):
+        assert area(load(tmp_path, "a.ply", content)) == pytest.approx(4.5)
+
+
+def test_ply_strips_end_with_their_row_or_at_minus_one(tmp_path):
+    content = ply("ascii", [(0, 1, 3, 2, -1, 5, 6, 7), (8, 9, 10)]).replace(b"element face", b"element tristrips")
+    assert load(tmp_path, "a.ply", content).faces.tolist() == [[0, 1, 3], [1, 2, 3], [5, 6, 7], [8, 9, 10]]
+
+
+def test_stl_with_any_name_padding_or_several_solids(tmp_path):
+    text = b"solid K\xfcche vertex\n" + stl("stl_ascii").partition(b"\n")[2] + b"\n"
+    for content, expected in ((text + text.upper(), 12), (b"solid" + stl("stl")[5:] + b"\n", 6)):
+        assert area(load(tmp_path, "a.stl", content)) == pytest.approx(expected)
+
+
+def test_files_that_other_programs_write(shared_data):
+    expected = json.loads((shared_data / "inputs" / "expected.json").read_text())
+    wanted = {name: entry for name, entry in expected.items() if entry["type"] in ("mesh", "points")}
+    del wanted["aria_points.csv.gz"]
+    assert len(wanted) >= 21
+    for name, entry in wanted.items():
+        path = shared_data / "inputs" / name
+        if entry["must"] == "refuse":
+            with pytest.raises(DataError, match=rf"{name}: .*export"):
+                load_mesh(path)
+            continue
+        if entry["type"] == "mesh":
+            mesh = load_mesh(path)
+            points = mesh.vertices[mesh.faces].reshape(-1, 3)
+            assert (len(mesh.faces), area(mesh)) == pytest.approx((entry["triangles"], entry["area"])), name
+        else:
+            points = load_points(path)
+            assert len(points) == entry["count"], name
+        np.testing.assert_allclose([points.min(axis=0), points.max(axis=0)], entry["bounds"], atol=1e-6, err_msg=name)
+
+
+def test_most_meshes_are_one_file(tmp_path):
+    assert files_of(tmp_path / "a.obj") == [str(tmp_path / "a.obj")]
 
 
 def test_concave_faces_keep_their_area_from_any_first_corner(tmp_path):
@@ -128,7 +190,19 @@ def test_a_vertex_that_is_not_finite_matters_only_if_used(tmp_path):
         ("a.obj", b"v 0,5 0 0\n", "0,5"),
         ("a.glb", b"glTF" + bytes(30), "damaged"),
         ("a.stl", bytes(80) + b"\x09\0\0\0" + bytes(70), "cut short"),
-        ("a.fbx", b"", "must end in"),
+        ("a.stl", stl("stl_ascii") + b"\n" + stl("stl_ascii")[:300], "cut short|rest of a facet|three numbers"),
+        ("a.stl", stl("stl_ascii").partition(b"endsolid")[0], "cut short"),
+        ("a.stl", b"solid" + stl("stl")[5:-1], "cut short"),
+        ("a.stl", stl("stl") + stl("stl"), "more data"),
+        ("a.obj", b"v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\nf 1 2", "cut short"),
+        ("a.obj", b"cstype bezier\nsurf 0 1 0 1 1 2 3 4\n", "export it as polygons"),
+        ("a.off", off("OFF 11 4 0\n"), "cut short"),
+        ("a.off", off("OFF 11 2 0\n"), "more data"),
+        ("a.off", off()[:-8], "line 16 has too few values"),
+        ("a.off", off("4OFF 11 3 0\n"), "three-dimensional"),
+        ("a.off", off("OFF 11 3000000000 0\n"), "faces; the limit"),
+        ("a.glb", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.fbx", b"", "must end in .*export it as GLB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
