@@ -37,6 +37,8 @@ def check_counts(vertices: int = 0, faces: int = 0, size: int = 0) -> None:
 def read_content(url: str) -> bytes:
     check_counts(size=files.stat(url)[0])
     content = files.read_bytes(url)
+    if not content:
+        raise ValueError(f"it is empty; {EXPORT_AGAIN}")
     if content.startswith(b"version https://git-lfs"):
         raise ValueError("it is only a Git LFS pointer; fetch the file with `git lfs pull`")
     return content

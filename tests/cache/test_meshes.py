@@ -179,7 +179,8 @@ def test_a_vertex_that_is_not_finite_matters_only_if_used(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.ply", b"", "no PLY header"),
+        ("a.ply", b"", "empty"),
+        ("a.ply", b"solid", "no PLY header"),
         ("a.ply", ply("ascii", []), "no faces"),
         ("a.ply", ply("ascii", [(0, 1, 11)]), "not among its 11"),
         ("a.ply", ply("ascii").replace(b"face 3", b"face 3000000000"), "3,000,000,000 faces; the limit"),

@@ -39,7 +39,7 @@ READABLE = {
     "semicolons.xyz": "Scan of 3 May\n\n" + rows('"{x}";"{y}";"{z}";a b c d e'),
     "windows.xyz": rows("{x}\t{y}\t{z}\r").encode("utf-16"),
     "cloudcompare.xyz": "//X Y Z R G B\n8\n" + rows("{x} {y} {z} 9 9 9"),
-    "pandas.xyz": ",x,y,z\n" + rows("0,{x},{y},{z}"),
+    "pandas.xyz": ",x,y,z\n-,m,m,m\n" + rows("0,{x},{y},{z}"),
     "units.xyz": "id Z [m] X [m] Y [m]\n" + rows("p {z} {x} {y}"),
     "leica.pts": "8\n" + rows("{x} {y} {z} -100 9 9 9"),
     "colours.npy": npy(np.c_[POINTS, POINTS]),
@@ -59,7 +59,9 @@ def test_points_as_programs_write_them(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.xyz", "", "no lines of x, y and z"),
+        ("a.xyz", "x y z\n", "no lines of x, y and z"),
+        ("a.xyz", '"1,5","2,5","3,5"\n1,2,3\n', "line 1 .*decimal point"),
+        ("a.xyz", "room x y z\nhall 1 2 3\nroom 7 1 2 3\n", "line 3 should hold 4 columns"),
         ("a.xyz", "1,5 2,5 3,5\n1 2 3\n", "line 1 .*decimal point"),
         ("a.xyz", "1;2;3\n1,5;2;3\n", "line 2 .*decimal point"),
         ("a.xyz", "1 2 x\n1 2 3\n", "line 1"),
