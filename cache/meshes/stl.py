@@ -37,6 +37,8 @@ def _parse_text(lines: WordLines) -> Polygons:
                 _, x, y, z = words
                 coordinates.extend((float(x), float(y), float(z)))
             except ValueError:
+                if next(lines, None) is None:
+                    break  # The file ends here, which is the better explanation.
                 raise bad_line(number, words, "three numbers with a decimal point") from None
             corners += 1
         elif keyword == "endfacet" and corners >= 3:
