@@ -14,6 +14,7 @@ from pipeline.cache.meshes.parsers import Polygons, check_counts
 from pipeline.cache.meshes.pcd import parse_pcd
 from pipeline.cache.meshes.ply import parse_ply
 from pipeline.cache.meshes.polygons import triangulate
+from pipeline.cache.meshes.semidense import parse_semidense
 from pipeline.cache.meshes.stl import parse_stl
 from pipeline.cache.meshes.xyz import parse_xyz
 from pipeline.cache.records import Mesh
@@ -28,6 +29,10 @@ def _parse_gltf(url: str) -> Polygons:
     from pipeline.cache.meshes.gltf.scene import parse_gltf  # Other formats need not wait for pydantic and SciPy.
 
     return parse_gltf(url)
+
+
+def _parse_csv(url: str) -> Polygons:
+    return parse_semidense(url) if b"px_world" in files.read_bytes(url, 0, 1000) else parse_xyz(url)
 
 
 _Parsers = dict[str, Callable[[str], Polygons]]
@@ -47,6 +52,8 @@ POINT_PARSERS: _Parsers = {
     ".pcd": parse_pcd,
     ".xyz": parse_xyz,
     ".pts": parse_xyz,
+    ".csv": _parse_csv,
+    ".csv.gz": parse_semidense,
 }
 _ADVICE_BY_SUFFIXES = {
     ".dae .zae .fbx .usd .usda .usdc .usdz .3ds .blend .x3d .wrl": "export it as GLB or PLY, as Blender can",

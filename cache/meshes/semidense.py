@@ -4,6 +4,8 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from pipeline.cache import files
+from pipeline.cache.meshes.parsers import Polygons
 from pipeline.cache.tables import read_columns, side_by_side
 
 MAX_INV_DIST_STD, MAX_DIST_STD = 0.005, 0.01
@@ -37,3 +39,8 @@ def read_semidense(stream: IO[bytes], *, zipped: bool, graph: bytes | None = Non
         points.append(side_by_side(table, *_POSITION))
         stds.append(table["inv_dist_std"].astype(np.float32))
     return Semidense(np.concatenate(ids), np.concatenate(points), np.concatenate(stds), listed)
+
+
+def parse_semidense(url: str) -> Polygons:
+    with files.open_file(url) as stream:
+        return Polygons(read_semidense(stream, zipped=url.lower().endswith(".gz")).points)

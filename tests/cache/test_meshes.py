@@ -105,7 +105,6 @@ def test_stl_with_any_name_padding_or_several_solids(tmp_path):
 def test_files_that_other_programs_write(shared_data):
     expected = json.loads((shared_data / "inputs" / "expected.json").read_text())
     wanted = {name: entry for name, entry in expected.items() if entry["type"] in ("mesh", "points")}
-    del wanted["aria_points.csv.gz"]
     assert len(wanted) >= 21
     for name, entry in wanted.items():
         path = shared_data / "inputs" / name

@@ -6,14 +6,21 @@ from PIL import Image
 
 from pipeline.cache.errors import DataError
 from pipeline.cache.sources.nerfstudio import read_transforms, write_transforms
-from pipeline.models.geometry.cameras import Pinhole
+from pipeline.models.geometry.cameras import OpenCV, OpenCVFisheye, Pinhole
 from pipeline.models.geometry.poses import look
 from pipeline.models.simulator.aria import RGB_LENS
-from pipeline.stages.observe.reading import read_views
+from pipeline.stages.observe.reading import read_shard, read_views
+from tests.support.caches import pipeline
 
 # At (1, 2, 3), looking along world +x with z up: the columns are right, up and backward.
 MATRIX = [[0, 0, -1, 1], [-1, 0, 0, 2], [0, 1, 0, 3], [0, 0, 0, 1]]
 SHARED = {"w": 40, "h": 30, "fl_x": 21.0, "fl_y": 23.0, "cx": 19.0, "cy": 16.0}
+PINHOLE = Pinhole(40, 30, 21, 23, 18, 14)
+LENSES = [
+    OpenCV(40, 30, 21, 23, 18, 14, (0.1, -0.02, 0.003, -0.004, 0.005)),
+    OpenCV(40, 30, 21, 23, 18, 14, (0.1, -0.02, 0.003, -0.004, 0.005, 0.06, 0.007, 0.008)),
+    OpenCVFisheye(40, 30, 21, 23, 18, 14, (-0.03, 0.004, -0.002, 0.0003)),
+]
 
 
 def read(tmp_path, shared=SHARED, frames=({},), encoding="utf-8"):
@@ -47,7 +54,7 @@ def test_rounded_rotations_become_exact(tmp_path):
     np.testing.assert_allclose(rotation @ rotation.T, np.eye(3), atol=1e-12)
 
 
-@pytest.mark.parametrize("camera", [Pinhole(40, 30, 21, 23, 18, 14), RGB_LENS])
+@pytest.mark.parametrize("camera", [PINHOLE, RGB_LENS, *LENSES])
 def test_what_is_written_is_read_back(tmp_path, camera):
     poses = look([[1, 2, 3], [4, 5, 6]], [0.3, 2], -0.2, 0.1)
     write_transforms(tmp_path / "t.json", poses, camera.to_array())
@@ -59,15 +66,16 @@ def test_what_is_written_is_read_back(tmp_path, camera):
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [
-        ({"k1": 0.1}, "distortion"),
-        ({"distortion_params": [0, 0, 0.1, 0]}, "distortion"),
-        ({"camera_model": "OPENCV_FISHEYE"}, "not supported"),
+        ({"k4": 0.1}, 'OPENCV has no "k4"'),
+        ({"camera_model": "OPENCV_FISHEYE", "p1": 0.1}, 'has no "p1"'),
+        ({"distortion_params": [0, 0, 0.1, 0]}, "must be 6 finite"),
+        ({"camera_model": "EQUIRECTANGULAR"}, "not supported"),
         ({"w": 40.5}, "whole numbers"),
         ({"fl_x": "wide"}, '"fl_x" must be a finite number'),
         ({"fl_y": -1}, "positive focal length"),
         ({"transform_matrix": None}, "4 x 4"),
         ({"transform_matrix": np.transpose(MATRIX).tolist()}, "transposed"),
-        ({"transform_matrix": np.diag([2, 2, 2, 1]).tolist()}, "not rigid"),
+        ({"transform_matrix": np.diag([2, 1, 1, 1]).tolist()}, "not rigid"),
         ({"transform_matrix": np.diag([1, 1, -1, 1]).tolist()}, "not rigid"),
     ],
 )
@@ -87,3 +95,38 @@ def test_what_is_missing_is_named(tmp_path):
             read(tmp_path, shared)
     with pytest.raises(DataError, match='needs "frames"'):
         read(tmp_path, frames=[])
+
+
+@pytest.mark.parametrize(
+    ("values", "distortion"),
+    [
+        ({"k1": 1, "k2": 2, "k3": 3, "p1": 4, "p2": 5}, [1, 2, 4, 5, 3, 0, 0, 0]),
+        ({"distortion_params": [1, 2, 3, 0, 4, 5]}, [1, 2, 4, 5, 3, 0, 0, 0]),
+        ({"is_fisheye": True, "k1": 1, "k2": 2, "k3": 3, "k4": 4, "p1": 0, "p2": 0}, [1, 2, 3, 4]),
+        ({"camera_model": "OPENCV_FISHEYE"}, [0, 0, 0, 0]),
+    ],
+)
+def test_coefficients_take_opencvs_order(tmp_path, values, distortion):
+    assert read(tmp_path, SHARED | values).cameras[0][6:].tolist() == distortion
+
+
+def test_views_with_several_cameras_are_written_with_their_own(tmp_path):
+    cameras = [PINHOLE.to_array(), LENSES[2].to_array()]
+    write_transforms(tmp_path / "t.json", look([[1, 2, 3], [4, 5, 6]], 0.3), *cameras)
+    assert [x.tolist() for x in read_transforms(tmp_path / "t.json").cameras] == [x.tolist() for x in cameras]
+
+
+def test_cameras_and_shards_that_other_programs_write(shared_data):
+    folder = shared_data / "inputs"
+    expected = json.loads((folder / "expected.json").read_text())
+    score = "score", "--mesh", folder / "camera_scene.obj", "--points", folder / "camera_points.xyz", "--json"
+    for name in (name for name, entry in expected.items() if entry["type"] == "cameras"):
+        asked = (*score, "--cameras", folder / name)
+        if name == "cam_applied.json":
+            assert "--applied-transform undo" in pipeline(*asked, status=1)
+            asked += "--applied-transform", "undo"
+        if expected[name]["must"] == "refuse":
+            assert f"{name}: no view sees" in (said := pipeline(*asked, status=1)) and "OpenCV's axes" in said
+        else:
+            assert json.loads(pipeline(*asked))["valid_pixels"] == expected[name]["valid_pixels"], name
+    assert len(list(read_shard(folder / "shard_dotted_key.tar.gz"))) == expected["shard_dotted_key.tar.gz"]["snippets"]

@@ -183,7 +183,7 @@ def test_a_head_that_reads_the_network_needs_that_network(tmp_path):
         ("world_from_voxel", lambda pose: pose[:3], r"world_from_voxel must be numbers of shape \(4, 4\)"),
         ("points", np.transpose, r"points must be numbers of shape \(P, 3\)"),
         ("counts", np.ravel, "counts must be numbers"),
-        ("camera", lambda _: np.eye(3), "must be a Pinhole"),
+        ("camera", lambda _: np.eye(3), "a camera is 6, 10, 14 or 18 numbers"),
     ],
 )
 def test_scorer_names_a_malformed_array(run, name, change, message):

@@ -17,7 +17,7 @@ from pipeline.cache.opening import open_cache
 from pipeline.cache.records import UnitResult
 from pipeline.cache.store.writer import write_samples
 from pipeline.cli import main
-from pipeline.models.learning.splits import SPLITS, SplitSettings
+from pipeline.models.learning.splits import SPLITS, SplitRule
 from tests.support.samples import make_sample
 
 VOLUMES = ("occ_input", "free_input", "counts", "occ_pr", "cent_pr", "world_from_voxel", "voxel_extent")
@@ -75,7 +75,7 @@ def test_stock_webdataset_reads_each_split(cache, out):
         members = webdataset.tariterators.tar_file_expander({"url": "", "stream": shard} for shard in shards)
         for sample in map(webdataset.Decoder([]), webdataset.tariterators.group_by_keys(members)):
             key, scene = sample["json"]["key"], sample["json"]["scene"]
-            assert SplitSettings().of(scene) == split and stored.scene(key) == scene and "/" not in sample["__key__"]
+            assert SplitRule().of(scene, scene) == split and stored.scene(key) == scene and "/" not in sample["__key__"]
             assert_same_arrays({name[:-4]: x for name, x in sample.items() if name.endswith(".npy")}, stored[key])
             seen.append(key)
     assert sorted(seen) == list(stored)
