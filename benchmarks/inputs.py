@@ -28,6 +28,7 @@ from pipeline.cache.sources.atek.tensors import encode_tensor
 from pipeline.cache.sources.atek.writer import write_members
 from pipeline.cache.sources.registry import find_shards
 from pipeline.stages.observe.reading import read_shard
+from pipeline.stages.synth.folder import Walk
 from pipeline.stages.synth.scene import synth_scene
 from pipeline.stages.synth.settings import SynthSettings
 
@@ -48,9 +49,9 @@ def cpu_seconds(work, repeats=1):
 
 
 def simulating(folder, scenes):
-    synth_scene(f"{folder}/warm", SynthSettings(snippets=1), 0, 1)
+    synth_scene(f"{folder}/warm", SynthSettings(snippets=1), Walk(0), 1)
     settings = SynthSettings(snippets=20)
-    seconds = cpu_seconds(lambda: [synth_scene(f"{folder}/flats", settings, number, 1) for number in range(scenes)])
+    seconds = cpu_seconds(lambda: [synth_scene(f"{folder}/flats", settings, Walk(n), 1) for n in range(scenes)])
     size = sum(path.stat().st_size for path in Path(folder, "flats").rglob("*.*"))
     print(f"synth: {1e3 * seconds / (20 * scenes):.0f} ms and {size / (20e6 * scenes):.2f} MB a snippet")
 
@@ -58,7 +59,7 @@ def simulating(folder, scenes):
 def reading(folder):
     import torch
 
-    synth_scene(f"{folder}/dense", SynthSettings(snippets=8, points_per_frame=12_000), 0, 1)
+    synth_scene(f"{folder}/dense", SynthSettings(snippets=8, points_per_frame=12_000), Walk(0), 1)
     (shard,) = find_shards(f"{folder}/dense")
     with tarfile.open(shard) as tar:
         members = {member.name: tar.extractfile(member).read() for member in tar}

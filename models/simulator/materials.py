@@ -7,16 +7,30 @@ import numpy as np
 
 
 class Material(NamedTuple):
-    """Two RGB colours in [0, 1], and the cells' width and height in metres."""
+    """Two RGB colours in [0, 1], and the cells' width and height in metres.
+
+    With `patches` below 1 the surface has the first colour, and that share of its panels hold a rectangle of mosaic.
+    """
 
     colour: tuple[float, ...]
     other: tuple[float, ...]
     cell: tuple[float, ...] = (1.0, 1.0)
+    patches: float = 1.0
 
 
 def paint(rng: np.random.Generator) -> Material:
     """Pale and blank, for walls."""
     return blank(_colour(rng, saturation=(0, 0.25), value=(0.75, 0.98)))
+
+
+def hung_wall(rng: np.random.Generator) -> Material:
+    """Paint, with what a bare mesh does not show: pictures, notices, panels."""
+    return printed(rng)._replace(colour=paint(rng).colour, patches=rng.uniform(0.2, 0.5))
+
+
+def ceiling(rng: np.random.Generator) -> Material:
+    """White, with a few lights and vents."""
+    return Material((0.95, 0.95, 0.93), (0.5, 0.5, 0.5), (0.3, 0.3), patches=rng.uniform(0.05, 0.3))
 
 
 def blank(colour: tuple[float, ...]) -> Material:

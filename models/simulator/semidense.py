@@ -6,14 +6,16 @@ from numpy.random import Generator
 from pipeline.models.geometry.cameras import Fisheye624
 from pipeline.models.geometry.poses import invert, transform
 from pipeline.models.mesh.index import MeshIndex
+from pipeline.models.simulator.noise import measure
 from pipeline.models.simulator.shading import lens_rays
 
 _FAINTEST_EDGE = 7
 _TYPICAL_EDGE_SHARE = 0.09
 _MEAN_LIFE_FRAMES = 9
 _LISTED_TWICE = 0.2
-_OUTLIERS = 0.005
 _MAX_RANGE = 15.0
+_SURE_DEPTH = 3.5
+"""Metres. Beyond this a step gives so little parallax that ever fewer edges become points."""
 
 
 class PointTracker:
@@ -41,7 +43,9 @@ class PointTracker:
         richness = min(len(edges) / (_TYPICAL_EDGE_SHARE * grey.size), 1.5)
         wanted = int((richness * self._rows_per_frame - seen["rows"].sum()) / (1 + _LISTED_TWICE))
         if wanted > 0:
-            born = self._spawn(world_from_sensor, edges, steps.reshape(2, -1)[:, edges], wanted)
+            contrast = np.minimum(steps.reshape(2, -1)[:, edges].max(axis=0), 40)
+            nearness = _SURE_DEPTH / np.maximum(depth[np.divmod(edges, steps.shape[2])], _SURE_DEPTH)
+            born = self._spawn(world_from_sensor, edges, contrast * nearness**3, wanted)
             alive, seen = np.concatenate([alive, born]), np.concatenate([seen, born])
         self._alive = alive
         order = np.argsort(seen["std"], kind="stable")
@@ -62,9 +66,9 @@ class PointTracker:
         visible[visible] = ((around == 0) | (1.02 * around + 0.02 > local[visible, 2])).any(axis=0)
         return visible
 
-    def _spawn(self, world_from_sensor: np.ndarray, edges: np.ndarray, steps: np.ndarray, count: int) -> np.ndarray:
+    def _spawn(self, world_from_sensor: np.ndarray, edges: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
         rng = self._rng
-        strength = np.cumsum(np.minimum(np.maximum(*steps), 40))
+        strength = np.cumsum(weights, dtype=np.float64)
         chosen = np.searchsorted(strength, np.sort(rng.uniform(0, strength[-1], count)))
         v, u = np.divmod(edges[chosen], self._has_neighbours.shape[1])
         right, down = rng.random((2, count, 1))
@@ -73,20 +77,14 @@ class PointTracker:
         origin = world_from_sensor[:3, 3]
         ranges = self._index.cast(origin, rays)[0].astype(np.float64)
         hit = (ranges > 0.05) & (ranges < _MAX_RANGE)
-        rays, ranges, count = rays[hit], ranges[hit, None], int(hit.sum())
+        rays, ranges, count = rays[hit], ranges[hit], int(hit.sum())
 
-        # Triangulation errs in inverse distance; a mismatch errs by more than it admits.
-        is_outlier = rng.random(count) < _OUTLIERS
-        std = np.where(
-            is_outlier, rng.uniform(0.005, 0.03, count), np.minimum(rng.lognormal(np.log(0.0012), 0.8, count), 0.03)
-        )
-        error = (std * rng.normal(size=count) * np.where(is_outlier, 3, 1))[:, None]
-        measured = ranges / np.clip(1 + ranges * error, 0.7, 2)
-        self._points.append(origin + rays * measured + rng.normal(0, 0.001, (count, 3)))
+        measured, std = measure(rng, ranges)
+        self._points.append(origin + rays * measured[:, None] + rng.normal(0, 0.001, (count, 3)))
         self._inv_dist_std.append(std)
 
         born = np.empty(count, self._alive.dtype)
-        born["id"], born["true"], born["std"] = self._count + np.arange(count), origin + rays * ranges, std
+        born["id"], born["true"], born["std"] = self._count + np.arange(count), origin + rays * ranges[:, None], std
         born["life"], born["rows"] = (
             2 + rng.geometric(1 / _MEAN_LIFE_FRAMES, count),
             1 + (rng.random(count) < _LISTED_TWICE),

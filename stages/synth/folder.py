@@ -1,5 +1,7 @@
 """The folder that `synth` fills: which settings made it, and which scenes it still lacks."""
 
+from typing import NamedTuple
+
 from pydantic import BaseModel
 
 from pipeline.cache import files
@@ -8,18 +10,21 @@ from pipeline.cache.errors import DataError
 from pipeline.cache.folders import OutputFolder
 from pipeline.cache.sources.atek import layout
 from pipeline.cache.sources.base import mesh_name
+from pipeline.stages.synth.buildings import Building
 from pipeline.stages.synth.settings import SynthSettings
-from pipeline.stages.units.task import identify
 
-FLATS_VERSION, WALKS_VERSION = 1, 2
+FLATS_VERSION, WALKS_VERSION = 2, 3
 """Each goes up when the same settings give other scenes: simulated flats, or walks through a user's mesh."""
 
 
 class _Record(BaseModel, extra="allow"):
-    """Beside the version stand the settings that all the folder's scenes share."""
+    """Beside the version stand the settings that all the folder's scenes share.
+
+    `mesh` says whether they are walks through users' meshes. Earlier releases had the one mesh's digest there.
+    """
 
     version: int = WALKS_VERSION
-    mesh: str | None
+    mesh: bool | str | None
 
 
 RECORD = Format(
@@ -27,12 +32,16 @@ RECORD = Format(
 )
 
 
-def scene_id(settings: SynthSettings, number: int) -> str:
-    """Decimal like ASE's ids but longer than any, and different for each seed and each of users' meshes."""
-    if not settings.mesh:
-        return f"9{settings.seed}{number:05d}"
-    building = files.digest_json([identify(settings.mesh).digest, settings.mesh_up, settings.mesh_scale])
-    return f"8{int(building, 16) % 10**10:010d}{settings.seed}{number:05d}"
+class Walk(NamedTuple):
+    """The scene of this `number` in a `building`, or else in a flat of its own."""
+
+    number: int
+    building: Building | None = None
+
+    def scene_id(self, seed: int) -> str:
+        """Decimal like ASE's ids but longer than any, and different for each seed and each of users' meshes."""
+        place = f"8{self.building.id}" if self.building else "9"
+        return f"{place}{seed}{self.number:05d}"
 
 
 def shard_ranges(settings: SynthSettings) -> list[range]:
@@ -41,25 +50,39 @@ def shard_ranges(settings: SynthSettings) -> list[range]:
     return [numbers[first : first + layout.SHARD_SNIPPETS] for first in numbers[:: layout.SHARD_SNIPPETS]]
 
 
-def missing_scenes(out: str, settings: SynthSettings) -> list[int]:
-    """Claims the folder for these settings, or refuses it. More scenes and other seeds may always be added."""
-    wanted = settings.model_dump(exclude={"scenes", "seed"} if settings.mesh else {"scenes", "seed", "keep_stray"})
-    wanted["mesh"] = settings.mesh and identify(settings.mesh).digest
-    wanted["version"] = WALKS_VERSION if settings.mesh else FLATS_VERSION
-    folder = OutputFolder(out, "synth", RECORD)
-    stored = folder.claim_with(_Record(**wanted))
-    if bool(stored.mesh) == bool(settings.mesh) and stored.version != wanted["version"]:
+def check_folder(out: str, settings: SynthSettings) -> None:
+    """Refuse a folder of other settings. More scenes, other seeds and more meshes may always be added."""
+    folder, wanted = OutputFolder(out, "synth", RECORD), _record(settings)
+    if (stored := folder.claim()) is None:
+        return
+    if bool(stored.mesh) != wanted.mesh:
+        held = "walks through meshes" if stored.mesh else "flats"
+        folder.require_same([f"its scenes are {held}"], "simulation")
+    if stored.version != wanted.version:
         raise DataError(f"{out} holds scenes of another release's simulator, which stay usable; add to another --out")
-    folder.require_same(differences(stored.model_dump(), wanted), "simulation")
+    folder.require_same(differences(stored.model_dump(), wanted.model_dump()), "simulation")
+
+
+def claim_folder(out: str, settings: SynthSettings) -> None:
+    OutputFolder(out, "synth", RECORD).claim_with(_record(settings))
+    check_folder(out, settings)
+
+
+def _record(settings: SynthSettings) -> _Record:
+    shared = settings.model_dump(include={"snippets", "points_per_frame", "edge_length"})
+    return _Record(version=WALKS_VERSION if settings.mesh else FLATS_VERSION, mesh=bool(settings.mesh), **shared)
+
+
+def missing_walks(out: str, settings: SynthSettings, walks: list[Walk]) -> list[Walk]:
     started = set(files.list_folder(out))
     return [
-        n for n in range(settings.scenes) if scene_id(settings, n) not in started or not finish_scene(out, settings, n)
+        walk for walk in walks if walk.scene_id(settings.seed) not in started or not finish_scene(out, settings, walk)
     ]
 
 
-def finish_scene(out: str, settings: SynthSettings, number: int) -> bool:
+def finish_scene(out: str, settings: SynthSettings, walk: Walk) -> bool:
     """Whether the scene has all its files, each of which appears whole or not at all. If so, tidies its folder."""
-    name = scene_id(settings, number)
+    name = walk.scene_id(settings.seed)
     present = files.list_folder(files.join(out, name))
     finished = {mesh_name(name), *map(layout.shard_name, range(len(shard_ranges(settings))))} <= set(present)
     if finished and any(entry.endswith(files.PARTIAL) for entry in present):

@@ -2,98 +2,66 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
 from pipeline.cache import files
-from pipeline.cache.meshes.loading import load_mesh
 from pipeline.cache.meshes.ply import encode_ply
 from pipeline.cache.records import SENSOR_FROM_UPRIGHT, Mesh, ObjectBox, Snippet, turned_lens
 from pipeline.cache.sources.atek import layout
 from pipeline.cache.sources.atek.writer import Stream, snippet_members, write_members
 from pipeline.cache.sources.base import mesh_name
 from pipeline.models.compute.streams import random_stream
-from pipeline.models.geometry.checks import without_unused
 from pipeline.models.mesh.index import MeshIndex
-from pipeline.models.mesh.stray import separate_stray
+from pipeline.models.simulator.dressing import random_palette
 from pipeline.models.simulator.flats import random_flat
+from pipeline.models.simulator.ground import survey
 from pipeline.models.simulator.recording import CAMERAS, Recording, record
-from pipeline.models.simulator.scenes import Scene, dress_mesh, floor_heights, random_palette
-from pipeline.models.simulator.walks import Ground, random_walk, survey, survey_indoors
-from pipeline.stages.observe.reading import MAX_REACH, naming
-from pipeline.stages.synth.folder import finish_scene, scene_id, shard_ranges
+from pipeline.models.simulator.scenes import Scene
+from pipeline.models.simulator.storeys import ground_of_walk
+from pipeline.models.simulator.walks import random_walk
+from pipeline.stages.synth.buildings import Building, claim_name
+from pipeline.stages.synth.folder import Walk, claim_folder, finish_scene, shard_ranges
 from pipeline.stages.synth.settings import SynthSettings
-from pipeline.stages.wording import left_out_note
+from pipeline.stages.synth.site import site_of
 
 
-def synth_scene(out: str, settings: SynthSettings, number: int, threads: int | None = None) -> str:
-    """Write scene `number` under `out` and return its id. The bytes depend only on the settings and the number."""
-    name = scene_id(settings, number)
-    scene, recording = simulate(settings, number, threads)
+def synth_scene(out: str, settings: SynthSettings, walk: Walk, threads: int | None = None) -> list[str]:
+    """Write one scene under `out`, and return the notes on its mesh. The bytes depend only on settings and `walk`."""
+    name, building = walk.scene_id(settings.seed), walk.building
+    scene, recording = simulate(settings, walk, threads)
+    claim_folder(out, settings)  # Only now, since a mesh that cannot be walked must claim nothing.
+    if building:
+        claim_name(out, building)
     folder = files.join(out, name)
     files.write_bytes(files.join(folder, mesh_name(name)), encode_ply(Mesh(scene.vertices, scene.faces)), replace=False)
-    snippets = _snippets(name, scene, recording)
+    snippets = _snippets(name, building, scene, recording)
     for shard, numbers in enumerate(shard_ranges(settings)):
         with files.writing(files.join(folder, layout.shard_name(shard)), replace=False) as stream:
             write_members(stream, (member for _ in numbers for member in next(snippets).items()))
-    finish_scene(out, settings, number)
-    return name
+    finish_scene(out, settings, walk)
+    return site_of(building, settings.seed, threads).notes if building else []
 
 
-def simulate(settings: SynthSettings, number: int, threads: int | None = None) -> tuple[Scene, Recording]:
+def simulate(settings: SynthSettings, walk: Walk, threads: int | None = None) -> tuple[Scene, Recording]:
     def stream(purpose: str) -> np.random.Generator:
-        return random_stream(settings.seed, "synth", purpose, number)
+        place = [walk.building.id] if walk.building else []
+        return random_stream(settings.seed, "synth", *place, purpose, walk.number)
 
-    if settings.mesh:
-        scene, index, ground = users_scene(settings, threads)
-        scene = replace(scene, materials=random_palette(stream("paint")))
+    if walk.building:
+        site = site_of(walk.building, settings.seed, threads)
+        scene, index = replace(site.scene, materials=random_palette(stream("paint"))), site.index
+        ground = ground_of_walk(site.grounds, walk.number)
     else:
         scene = random_flat(stream("flat"), settings.edge_length)
         index = MeshIndex(scene.vertices, scene.faces, threads)
         ground = survey(index, scene.floor)
     frames = (settings.snippets - 1) * layout.SNIPPET_STRIDE + layout.SNIPPET_FRAMES
-    walk = random_walk(stream("walk"), ground, index, frames)
-    return scene, record(stream("points"), scene, index, walk, settings.points_per_frame)
+    poses = random_walk(stream("walk"), ground, index, frames)
+    return scene, record(stream("points"), scene, index, poses, settings.points_per_frame)
 
 
-def users_scene(settings: SynthSettings, threads: int | None = None) -> tuple[Scene, MeshIndex, Ground]:
-    """The user's mesh, split into parts and surveyed once for all the walks that this process takes through it."""
-    scene, index, ground, _ = _users_scene(settings, files.stat(str(settings.mesh)))
-    index.threads = threads
-    return scene, index, ground
-
-
-def check_mesh(settings: SynthSettings) -> list[str]:
-    """Refuse a mesh that cannot be walked. Returns what the scenes' copies of it have changed, in words."""
-    return _users_scene(settings, files.stat(str(settings.mesh)))[-1]
-
-
-@lru_cache(maxsize=1)
-def _users_scene(settings: SynthSettings, _stamp: object) -> tuple[Scene, MeshIndex, Ground, list[str]]:
-    url, notes = str(settings.mesh), []
-    mesh = load_mesh(url, up=settings.mesh_up, scale=settings.mesh_scale)
-    if not settings.keep_stray and (building := separate_stray(mesh.vertices, mesh.faces)):
-        mesh = Mesh(building.vertices, building.faces)
-        notes.append(left_out_note(url, building.description))
-    vertices, faces = without_unused(mesh.vertices, mesh.faces)  # They would count in the building's size.
-    if np.abs(vertices).max() > MAX_REACH / 2:
-        shift = -np.append(np.median(vertices[:, :2], axis=0), vertices[:, 2].min()).round().astype(np.float64)
-        vertices = vertices + shift
-        metres = ", ".join(str(int(step)) for step in shift)
-        notes.append(
-            f"{url} lies too far out for a shard's float32 points, so the scenes have it moved by ({metres}) m."
-        )
-    with naming(url):
-        floors, index = floor_heights(vertices, faces), MeshIndex(vertices, faces, 1)
-        if (ground := survey_indoors(index, floors)) is None:
-            ground = survey(index, floors[0])
-            notes.append(f"{url} has no room to walk with walls round it at eye height, so the walks are in the open.")
-    scene = dress_mesh(random_stream(settings.seed, "synth", "parts"), vertices, faces, ground.floor)
-    return scene, index, ground, notes
-
-
-def _snippets(name: str, scene: Scene, recording: Recording) -> Iterator[dict[str, bytes]]:
+def _snippets(name: str, building: Building | None, scene: Scene, recording: Recording) -> Iterator[dict[str, bytes]]:
     """Each one's tar members."""
     boxes = [ObjectBox(number, o.category, o.world_from_object, o.size) for number, o in enumerate(scene.objects, 1)]
     bounds = np.quantile(recording.points, [0.001, 0.999], axis=0) if len(recording.points) else None
@@ -112,6 +80,7 @@ def _snippets(name: str, scene: Scene, recording: Recording) -> Iterator[dict[st
         snippet = Snippet(
             key=layout.snippet_key(name, number),
             scene=name,
+            building=building.name if building else "",
             frame_ids=np.arange(frames.start, frames.stop),
             camera=turned_lens(rgb.sensor, clockwise=True),
             world_from_camera=recording.world_from_device[frames] @ rgb.device_from_sensor @ SENSOR_FROM_UPRIGHT,

@@ -2,6 +2,7 @@ import io
 import json
 import re
 import tarfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,17 +17,23 @@ from pipeline.cache.sources.atek.tensors import decode_tensor
 from pipeline.cache.sources.registry import find_mesh, find_shards
 from pipeline.cli import main
 from pipeline.models.geometry.poses import invert, look, transform
+from pipeline.models.mesh.alignment import ON_MESH, MisalignedError, require_alignment
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.simulator import aria
 from pipeline.models.simulator.flats import random_flat
+from pipeline.models.simulator.ground import survey
 from pipeline.models.simulator.layouts import random_layout
 from pipeline.models.simulator.materials import Material, blank
+from pipeline.models.simulator.noise import measure
 from pipeline.models.simulator.recording import record
 from pipeline.models.simulator.scenes import Scene
-from pipeline.models.simulator.shading import SKY, Shader, cell_tone, lens_rays
+from pipeline.models.simulator.shading import SKY, Shader, cell_tone, in_patch, lens_rays
 from pipeline.models.simulator.shapes import area_vectors, box, tessellate
-from pipeline.models.simulator.walks import random_walk, survey
+from pipeline.models.simulator.walks import random_walk
 from pipeline.stages.observe.reading import read_shard
+from pipeline.stages.synth.folder import Walk
+from pipeline.stages.synth.scene import simulate
+from pipeline.stages.synth.settings import SynthSettings
 from tests.support.shards import ROOM, room_mesh
 
 
@@ -87,8 +94,32 @@ def test_points_recur_lie_near_the_mesh_and_are_in_sight(flat):
         hidden.append(index.cast(eye, points - eye)[0] < 0.8)
     gaps = np.concatenate(gaps)
     assert 0.001 < np.median(gaps) < 0.01
-    assert 0.001 < np.mean(gaps > 0.1) < 0.05
+    assert 0.005 < np.mean(gaps > 0.1) < 0.06
     assert np.concatenate(hidden).mean() < 0.1
+
+
+def test_points_are_as_noisy_as_reported_for_ase_and_still_tell_their_mesh_from_another():
+    errors, stds, other = [], [], None
+    for number in range(12):
+        scene, recording = simulate(SynthSettings(snippets=1, edge_length=1), Walk(number), 1)
+        index = MeshIndex(scene.vertices, scene.faces, 1)
+        gaps = index.distance(recording.points)
+        errors.append(np.mean(gaps**2))
+        stds.extend(recording.inv_dist_std)
+        assert np.mean(gaps < ON_MESH) > 0.8
+        if other:
+            with pytest.raises(MisalignedError):
+                require_alignment(other.distance, recording.points)
+        other = index
+    assert (np.mean(stds), np.quantile(stds, 0.95)) == pytest.approx((0.0032, 0.011), rel=0.05)
+    assert 0.015 < np.mean(errors) < 0.023
+
+
+def test_the_uncertainties_are_spread_like_arias(shared_data):
+    real = np.loadtxt(shared_data / "captures/aria_mps/global_points.csv.gz", delimiter=",", skiprows=1, usecols=5)
+    ours = measure(np.random.default_rng(0), np.full(50_000, 3.0))[1]
+    real, shares = real[real < 0.03], [0.05, 0.25, 0.5, 0.75, 0.95]
+    np.testing.assert_allclose(np.quantile(ours / ours.mean(), shares), np.quantile(real / real.mean(), shares), 0.4)
 
 
 def test_boxes_hold_surfaces(flat):
@@ -147,16 +178,20 @@ def test_points_cling_to_edges_and_texture_and_leave_blank_walls_empty(bare_room
 
 def test_shading_equals_its_plain_twin(bare_room):
     scene, index = bare_room
+    hung = Material((0.9, 0.9, 0.8), (0.1, 0.2, 0.3), (0.2, 0.1), patches=0.6)
+    scene = replace(scene, materials=[hung, scene.materials[1]], bearing=0.3)
+    turn = np.array([[np.cos(0.3), np.sin(0.3), 0], [-np.sin(0.3), np.cos(0.3), 0], [0, 0, 1]])
     lens, pose, shader = aria.RGB_LENS.scaled(0.2), look([2, 2, 2.5], 0.7, -0.3), Shader(scene)
     (depth,), (face,) = index.render(pose[None], lens)
     rays, expected = lens_rays(lens), np.zeros((48, 48, 3))
     expected[np.isfinite(rays[..., 0])] = SKY
     for pixel in zip(*np.nonzero(face >= 0), strict=True):
-        colour, other, cell = map(np.array, scene.materials[scene.face_material[face[pixel]]])
-        point = transform(pose, depth[pixel] * rays[pixel][None])[0]
-        u, v = np.delete(point, shader.axis[face[pixel]]) / cell
+        colour, other, cell, patches = map(np.array, scene.materials[scene.face_material[face[pixel]]])
+        place = np.delete(turn @ transform(pose, depth[pixel] * rays[pixel][None])[0], shader.axis[face[pixel]])
+        u, v = place / cell
         sharpness = min(lens.params[0] * cell.min() / (2 * depth[pixel]), 1) ** 2
         tone = 0.5 + sharpness * (cell_tone.py_func(int(np.floor(u + v // 1 % 2 / 2)), int(v // 1)) - 0.5)
+        tone *= patches == 1 or in_patch.py_func(*place, patches)
         expected[pixel] = shader.light[face[pixel]] * (colour + tone * (other - colour))
     np.testing.assert_allclose(shader.shade(pose, lens, depth, face), expected, atol=1.01)
 
@@ -187,7 +222,7 @@ def test_other_seeds_are_added_and_other_settings_refused(tmp_path):
     assert refused.exit_code == 1
     assert "points_per_frame was 2000 and is now 500" in refused.output
     assert contents(tmp_path) == before
-    assert json.loads((tmp_path / "synth.json").read_text())["version"] == 1
+    assert json.loads((tmp_path / "synth.json").read_text())["version"] == 2
 
 
 def test_a_users_mesh_gives_separate_walks_once_its_unit_and_up_axis_are_right(tmp_path):

@@ -1,0 +1,30 @@
+"""The files that one --mesh gives."""
+
+from pipeline.cache import files
+from pipeline.cache.errors import DataError
+from pipeline.cache.meshes.loading import MESH_PARSERS
+from pipeline.cache.sources.base import mesh_name
+from pipeline.cache.sources.registry import _files_below, _glob
+
+
+def find_meshes(out: str, pattern: str) -> list[str]:
+    """Those in a folder at any depth, or those of a glob. A file that is named outright counts whatever its suffix."""
+    if files.exists(pattern):
+        if not files.is_folder(pattern):
+            return [pattern]
+        places = [pattern]
+    elif set(pattern) & set("*?["):
+        places = _glob(pattern)
+    else:
+        raise DataError(f"{pattern}: no such file or folder")
+    below = (url for place in places for url in (_files_below(place) if files.is_folder(place) else [place]))
+    if not (meshes := [url for url in below if _is_users_mesh(out, url)]):
+        raise DataError(f"{pattern}: no meshes there (files that end in {', '.join(MESH_PARSERS)})")
+    return meshes
+
+
+def _is_users_mesh(out: str, url: str) -> bool:
+    """The output folder may lie among the meshes, and holds a copy for each scene."""
+    name, scene = files.base_name(url), files.base_name(files.parent(url))
+    is_our_copy = url == files.join(out, scene, mesh_name(scene))
+    return name.lower().endswith(tuple(MESH_PARSERS)) and not name.startswith(".") and not is_our_copy
