@@ -56,7 +56,7 @@ def random_palette(rng: Generator) -> list[Material]:
 
 def _shell(mesh: Faces, index: MeshIndex, floors: list[float]) -> np.ndarray:
     """(3, F): which faces lie in a floor, in a ceiling, and in a wall, which is what goes on above the furniture."""
-    centres = index.origin + mesh.vertices[mesh.faces].mean(axis=1)
+    centres = index.origin + (mesh.low + mesh.high).T / 2
     storeys = np.unique(floors)
     floor = storeys[np.maximum(np.searchsorted(storeys, centres[:, 2] + _FLOOR_ROUGHNESS) - 1, 0)]
     height = centres[:, 2] - floor
@@ -86,4 +86,4 @@ def _is_large(size: np.ndarray) -> np.ndarray:
 def _bearing(mesh: Faces) -> float:
     """The angle, within a quarter turn, from the world's axes to those that most walls follow."""
     x, y, _ = mesh.normals[:, mesh.vertical]
-    return float(np.angle(np.nansum(mesh.areas[mesh.vertical] * (x + 1j * y) ** 4)) / 4)
+    return float(np.angle(np.sum(mesh.areas[mesh.vertical] * (x + 1j * y) ** 4)) / 4)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import binary_closing, distance_transform_edt, label
+from scipy.ndimage import distance_transform_edt, find_objects, label, maximum_filter, minimum_filter
 from scipy.sparse import coo_array, csr_array
 
 from pipeline.models.errors import InputError
@@ -59,7 +59,7 @@ class FloorPlan:
             if self.free.any():
                 self.free[self.free] = index.distance(self.eyes(self.free, height), limit=1.1 * radius) > radius
         things = (has_floor & ~self.free) | (fall < -UNEVENNESS)
-        self._near_things = (distance_transform_edt(~things) * CELL < _NEAR_THINGS) & things.any()
+        self._near_things = maximum_filter(things, round(2 * _NEAR_THINGS / CELL))
 
     def eyes(self, cells: np.ndarray, height: float = EYE_HEIGHT) -> np.ndarray:
         """(N, 3) above the chosen cells."""
@@ -72,20 +72,21 @@ class FloorPlan:
         return [numbers == number for number in np.argsort(-areas, kind="stable") if areas[number] >= _LEAST_AREA]
 
     def ground(self, region: np.ndarray) -> Ground:
-        room = distance_transform_edt(np.pad(region, 1))[1:-1, 1:-1][region] * CELL
+        (window,) = find_objects(region.view(np.uint8))
+        places, sheltered, region = self.grid[region], self._near_things[region], np.pad(region[window], 1)
+        room = distance_transform_edt(region)[region] * CELL
         effort = 1 + (0.4 / room) ** 2  # People keep to the middle of a passage.
-        node = np.full(np.add(region.shape, 2), -1)
-        node[1:-1, 1:-1][region] = np.arange(len(room))
-        i, j = np.nonzero(node >= 0)
+        node = np.full(region.shape, -1)
+        node[region] = np.arange(len(room))
+        i, j = np.nonzero(region)
         moves = np.array([(1, 0), (0, 1), (1, 1), (1, -1)])
         neighbours = node[i[:, None] + moves[:, 0], j[:, None] + moves[:, 1]]
         start, move = np.nonzero(neighbours >= 0)
         end = neighbours[start, move]
         costs = (effort[start] + effort[end]) * np.hypot(*moves[move].T)
         steps = coo_array((costs, (start, end)), shape=(len(room),) * 2)
-        sheltered = self._near_things[region]
         goals = np.flatnonzero(sheltered & (room >= min(0.3, np.median(room[sheltered]))))
-        return Ground(self.grid[region], steps.tocsr(), goals, self.floor)
+        return Ground(places, steps.tocsr(), goals, self.floor)
 
 
 def survey(index: MeshIndex, floor: float, box: np.ndarray | None = None) -> Ground:
@@ -109,4 +110,5 @@ def reach(index: MeshIndex, origins: np.ndarray, ray: np.ndarray) -> np.ndarray:
 
 def _bridged(cells: np.ndarray, width: float) -> np.ndarray:
     """The map with its gaps of up to `width` metres closed."""
-    return cells | binary_closing(cells, np.ones((3, 3)), iterations=round(width / (2 * CELL)))
+    size = round(width / CELL) + 1
+    return cells | minimum_filter(maximum_filter(cells, size, mode="constant"), size, mode="constant")

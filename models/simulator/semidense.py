@@ -23,9 +23,9 @@ class PointTracker:
 
     def __init__(self, rng: Generator, index: MeshIndex, lens: Fisheye624, rows_per_frame: int) -> None:
         self._rng, self._index, self._lens, self._rows_per_frame = rng, index, lens, rows_per_frame
-        self._rays = lens_rays(lens)
-        seen = np.isfinite(self._rays[..., 0])
-        self._has_neighbours = seen[:-1, :-1] & seen[1:, :-1] & seen[:-1, 1:]
+        self._rays = lens_rays(lens).reshape(-1, 3)
+        seen = np.isfinite(lens_rays(lens)[..., 0])
+        self._has_neighbours = np.pad(seen[:-1, :-1] & seen[1:, :-1] & seen[:-1, 1:], (0, 1)).ravel()[: -lens.width]
         self._points: list[np.ndarray] = []
         self._inv_dist_std: list[np.ndarray] = []
         self._count = 0
@@ -34,18 +34,18 @@ class PointTracker:
     def observe(self, world_from_sensor: np.ndarray, image: np.ndarray, depth: np.ndarray) -> np.ndarray:
         """The numbers of the points that this frame lists, the most certain first."""
         self._alive["life"] -= 1
-        alive = self._alive[self._alive["life"] > 0]
-        seen = alive[self._in_sight(alive["true"], world_from_sensor, depth)]
+        alive = self._alive.compress(self._alive["life"] > 0)  # On records this is many times quicker than indexing.
+        seen = alive.compress(self._in_sight(alive["true"], world_from_sensor, depth))
 
-        grey = image[..., 1].astype(np.int16)
-        steps = np.abs(np.stack([grey[:-1, 1:], grey[1:, :-1]]) - grey[:-1, :-1])
-        edges = np.flatnonzero((np.maximum(*steps) >= _FAINTEST_EDGE) & self._has_neighbours)
+        grey, width = image[..., 1].astype(np.int16).ravel(), self._lens.width
+        steps = np.maximum(np.abs(grey[1 : 1 - width] - grey[:-width]), np.abs(grey[width:] - grey[:-width]))
+        edges = np.flatnonzero((steps >= _FAINTEST_EDGE) & self._has_neighbours)
         richness = min(len(edges) / (_TYPICAL_EDGE_SHARE * grey.size), 1.5)
         wanted = int((richness * self._rows_per_frame - seen["rows"].sum()) / (1 + _LISTED_TWICE))
         if wanted > 0:
-            contrast = np.minimum(steps.reshape(2, -1)[:, edges].max(axis=0), 40)
-            nearness = _SURE_DEPTH / np.maximum(depth[np.divmod(edges, steps.shape[2])], _SURE_DEPTH)
-            born = self._spawn(world_from_sensor, edges, contrast * nearness**3, wanted)
+            contrast = np.minimum(steps.take(edges), 40)
+            nearness = _SURE_DEPTH / np.maximum(depth.take(edges), _SURE_DEPTH)
+            born = self._spawn(world_from_sensor, edges, contrast * np.square(nearness) * nearness, wanted)
             alive, seen = np.concatenate([alive, born]), np.concatenate([seen, born])
         self._alive = alive
         order = np.argsort(seen["std"], kind="stable")
@@ -59,25 +59,28 @@ class PointTracker:
     def _in_sight(self, points: np.ndarray, world_from_sensor: np.ndarray, depth: np.ndarray) -> np.ndarray:
         local = transform(invert(world_from_sensor), points)
         pixels, visible = self._lens.project(local)
-        visible &= local[:, 2] > 0.45 * np.linalg.norm(local, axis=1)  # Far off axis the lens's polynomial folds back.
-        u, v = np.minimum(pixels[visible].astype(int), np.subtract(depth.shape[::-1], 2)).T
+        visible &= local[:, 2] > 0.45 * _lengths(local)  # Far off axis the lens's polynomial folds back.
+        height, width = depth.shape
+        u, v = pixels.compress(visible, axis=0).T.astype(int)
+        corner = np.minimum(v, height - 2) * width + np.minimum(u, width - 2)
         # A point on a silhouette lies between pixels, so it is hidden only if all four around it are nearer.
-        around = np.stack([depth[v, u], depth[v, u + 1], depth[v + 1, u], depth[v + 1, u + 1]])
-        visible[visible] = ((around == 0) | (1.02 * around + 0.02 > local[visible, 2])).any(axis=0)
+        around = depth.take(corner + np.array([[0], [1], [width], [width + 1]]))
+        visible[visible] = ((around == 0) | (1.02 * around + 0.02 > local[:, 2][visible])).any(axis=0)
         return visible
 
     def _spawn(self, world_from_sensor: np.ndarray, edges: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
         rng = self._rng
         strength = np.cumsum(weights, dtype=np.float64)
         chosen = np.searchsorted(strength, np.sort(rng.uniform(0, strength[-1], count)))
-        v, u = np.divmod(edges[chosen], self._has_neighbours.shape[1])
+        corner, width = edges[chosen], self._lens.width
         right, down = rng.random((2, count, 1))
-        rays = self._rays[v, u] * (1 - right - down) + self._rays[v, u + 1] * right + self._rays[v + 1, u] * down
-        rays = rays / np.linalg.norm(rays, axis=1, keepdims=True) @ world_from_sensor[:3, :3].T
+        here, beside, below = (self._rays.take(corner + step, axis=0) for step in (0, 1, width))
+        rays = here * (1 - right - down) + beside * right + below * down
+        rays = rays / _lengths(rays)[:, None] @ world_from_sensor[:3, :3].T
         origin = world_from_sensor[:3, 3]
         ranges = self._index.cast(origin, rays)[0].astype(np.float64)
         hit = (ranges > 0.05) & (ranges < _MAX_RANGE)
-        rays, ranges, count = rays[hit], ranges[hit], int(hit.sum())
+        rays, ranges, count = rays.compress(hit, axis=0), ranges[hit], int(hit.sum())
 
         measured, std = measure(rng, ranges)
         self._points.append(origin + rays * measured[:, None] + rng.normal(0, 0.001, (count, 3)))
@@ -91,3 +94,7 @@ class PointTracker:
         )
         self._count += count
         return born
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))

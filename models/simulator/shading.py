@@ -7,13 +7,13 @@ import numpy as np
 from pipeline.models.compute.jit import compiled
 from pipeline.models.geometry.cameras import Fisheye624
 from pipeline.models.geometry.poses import rigid
+from pipeline.models.mesh.faces import Faces
 from pipeline.models.simulator.scenes import Scene
-from pipeline.models.simulator.shapes import area_vectors
 
 SKY = 235
 _LIGHT = np.array([0.25, 0.58, 0.775])
-PANEL = 1.1
-"""Metres. A material's patches lie one to a square of this size."""
+_PANELS_A_METRE = 0.9
+"""A material's patches lie one to a square panel."""
 
 
 class Shader:
@@ -22,11 +22,10 @@ class Shader:
     def __init__(self, scene: Scene) -> None:
         cos, sin = np.cos(scene.bearing), np.sin(scene.bearing)
         self.pattern_from_world = rigid([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]], np.zeros(3))
-        normals = np.abs(area_vectors(scene.vertices, scene.faces) @ self.pattern_from_world[:3, :3].T)
-        normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-30)
+        normals = np.abs(Faces(scene.vertices, scene.faces).normals.T @ self.pattern_from_world[:3, :3].T)
         self.light = (255 * np.minimum(0.5 + 0.6 * normals @ _LIGHT, 1)).astype(np.float32)
         self.axis = normals.argmax(axis=1).astype(np.uint8)
-        self.material = scene.face_material.astype(np.int32)
+        self.material = scene.face_material.astype(np.uint32)
         self.palette = np.array([[*m.colour, *m.other, *np.reciprocal(m.cell), m.patches] for m in scene.materials])
 
     def shade(self, world_from_camera: np.ndarray, lens: Fisheye624, depth: np.ndarray, face: np.ndarray) -> np.ndarray:
@@ -64,13 +63,14 @@ def cell_tone(column: int, row: int) -> float:
 @compiled
 def in_patch(u: float, v: float, share: float) -> bool:
     """Whether a place on a surface, in metres, lies in one of the rectangles that `share` of the panels hold."""
-    column = int(np.floor(u / PANEL))
-    up = v / PANEL + cell_tone(column, -1)  # Columns are staggered, or all pictures would hang in rows.
+    across = u * _PANELS_A_METRE
+    column = int(np.floor(across))
+    up = v * _PANELS_A_METRE + cell_tone(column, -1)  # Columns are staggered, or all pictures would hang in rows.
     row = int(np.floor(up))
     if cell_tone(column, row + 1000) >= share:
         return False
     half_width, half_height = 0.1 + 0.35 * cell_tone(column, row + 2000), 0.1 + 0.35 * cell_tone(column, row + 3000)
-    return abs(u / PANEL - column - 0.5) < half_width and abs(up - row - 0.5) < half_height
+    return abs(across - column - 0.5) < half_width and abs(up - row - 0.5) < half_height
 
 
 @compiled
@@ -88,15 +88,16 @@ def _shade(
 ) -> None:
     for i in range(depth.shape[0]):
         for j in range(depth.shape[1]):
-            x, y, hit = rays[i, j, 0], rays[i, j, 1], face[i, j]
-            if hit < 0:
+            x, y = rays[i, j, 0], rays[i, j, 1]
+            if face[i, j] < 0:
                 if not np.isnan(x):
                     image[i, j, 0] = image[i, j, 1] = image[i, j, 2] = SKY
                 continue
+            hit = np.uint32(face[i, j])  # Unsigned indices spare Numba the test for counting from the end.
             m, z, tone = material[hit], depth[i, j], 0.0
             if palette[m, 0] != palette[m, 3]:
                 # The mosaic lies in the two axes that the face is most nearly parallel to.
-                a, b = (1 if axis[hit] == 0 else 0), (1 if axis[hit] == 2 else 2)
+                a, b = np.uint32(axis[hit] == 0), np.uint32(1 if axis[hit] == 2 else 2)
                 u = pose[a, 3] + z * (pose[a, 0] * x + pose[a, 1] * y + pose[a, 2])
                 v = pose[b, 3] + z * (pose[b, 0] * x + pose[b, 1] * y + pose[b, 2])
                 if palette[m, 8] == 1 or in_patch(u, v, palette[m, 8]):
@@ -105,5 +106,6 @@ def _shade(
                     # Cells smaller than a pixel or two blur to their mean, as they would through a lens.
                     sharpness = min(focal / (2 * z * max(palette[m, 6], palette[m, 7])), 1.0) ** 2
                     tone = 0.5 + sharpness * (cell_tone(column, row) - 0.5)
+            lit = light[hit]
             for c in range(3):
-                image[i, j, c] = int(light[hit] * (palette[m, c] + tone * (palette[m, 3 + c] - palette[m, c])))
+                image[i, j, c] = int(lit * (palette[m, c] + tone * (palette[m, 3 + c] - palette[m, c])))

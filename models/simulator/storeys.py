@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import binary_dilation, distance_transform_edt, label
+from scipy.ndimage import binary_dilation, distance_transform_edt, label, maximum_filter
 from scipy.spatial import ConvexHull
 
 from pipeline.models.errors import InputError
@@ -96,11 +96,12 @@ def _standing_spots(index: MeshIndex) -> np.ndarray:
 
 def _indoor_grounds(index: MeshIndex, level: Level) -> Iterator[Ground]:
     plan = FloorPlan(index, level.height, level.box)
-    if plan.free.any():
-        for region in plan.regions(_with_open_sides(_indoors(index, plan), plan.free)):
-            rim = binary_dilation(region) & ~region
-            if plan.drops[rim].mean() < _MOST_DROP:  # A floor ends at walls, and the top of a table or rack in a drop.
-                yield plan.ground(region)
+    if not plan.free.any():
+        return
+    for region in plan.regions(_with_open_sides(_indoors(index, plan), plan.free)):
+        rim = maximum_filter(region, 3) & ~region
+        if plan.drops[rim].mean() < _MOST_DROP:  # A floor ends at walls, and the top of a table or rack in a drop.
+            yield plan.ground(region)
 
 
 def _indoors(index: MeshIndex, plan: FloorPlan) -> np.ndarray:
@@ -121,6 +122,8 @@ def _indoors(index: MeshIndex, plan: FloorPlan) -> np.ndarray:
 
 def _with_open_sides(indoors: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Adds some of the floor beyond any opening far wider than a door, as where a scan ends before the walls do."""
+    if np.array_equal(indoors, free):
+        return indoors
     wide = distance_transform_edt(free) * CELL > _WIDE_MARGIN
     middle = binary_dilation(indoors & wide, iterations=round(_BEYOND_WALLS / CELL), mask=wide)
     return indoors | binary_dilation(middle, iterations=round(_WIDE_MARGIN / CELL), mask=free)
