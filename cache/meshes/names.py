@@ -24,9 +24,13 @@ def building_of_mesh(url: str) -> str:
     ScanNet's `scene0000_01_vh_clean_2.ply` shows `scene0000`, and `scene_ply_<id>.ply` shows `<id>`.
     """
     stem = _stem(url)
-    if scannet := _SCANNET.fullmatch(stem):
-        return scannet["building"]
-    return _folder_name(url) if _GENERIC.fullmatch(stem) else _plain(stem.removeprefix("scene_ply_"))
+    return _folder_name(url) if _GENERIC.fullmatch(stem) else _plain(building_of_scan(stem).removeprefix("scene_ply_"))
+
+
+def building_of_scan(name: str) -> str:
+    """`scene0000` for ScanNet's `scene0000_01`, and any other name as it is."""
+    scannet = _SCANNET.fullmatch(name)
+    return scannet["building"] if scannet else name
 
 
 def names_for_mesh(url: str) -> list[str]:

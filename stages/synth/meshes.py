@@ -3,22 +3,19 @@
 from pipeline.cache import files
 from pipeline.cache.errors import DataError
 from pipeline.cache.meshes.loading import MESH_PARSERS
+from pipeline.cache.patterns import files_below, named_by
 from pipeline.cache.sources.base import mesh_name
-from pipeline.cache.sources.registry import _files_below, _glob
 
 
 def find_meshes(out: str, pattern: str) -> list[str]:
     """Those in a folder at any depth, or those of a glob. A file that is named outright counts whatever its suffix."""
-    if files.exists(pattern):
-        if not files.is_folder(pattern):
-            return [pattern]
-        places = [pattern]
-    elif set(pattern) & set("*?["):
-        places = _glob(pattern)
-    else:
-        raise DataError(f"{pattern}: no such file or folder")
-    below = (url for place in places for url in (_files_below(place) if files.is_folder(place) else [place]))
-    if not (meshes := [url for url in below if _is_users_mesh(out, url)]):
+    meshes = []
+    for name, outright in named_by(pattern):
+        if files.is_folder(name):
+            meshes += [url for url in files_below(name) if _is_users_mesh(out, url)]
+        elif outright or _is_users_mesh(out, name):
+            meshes.append(name)
+    if not meshes:
         raise DataError(f"{pattern}: no meshes there (files that end in {', '.join(MESH_PARSERS)})")
     return meshes
 

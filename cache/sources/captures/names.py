@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from pipeline.cache import files
+from pipeline.cache.meshes.names import building_of_scan
 
 _SAYS_NOTHING = re.compile(
     r"slam|trajectory|mps|sparse|dense|distorted|undistorted|colmap|colmap_text|model|data|sequence|exported|rgbd-frames",
@@ -31,8 +32,7 @@ def names_of(capture: str) -> Names:
     while _SAYS_NOTHING.fullmatch(files.base_name(home)) and files.base_name(files.parent(home)):
         home = files.parent(home)
     name = re.sub(r"^mps_(.+)_vrs$", r"\1", files.base_name(home))
-    building = re.sub(r"^(scene\d{4})_\d\d$", r"\1", name)
-    return Names(f"{name}_{part}" if part else name, building, folder, home)
+    return Names(f"{name}_{part}" if part else name, building_of_scan(name), folder, home)
 
 
 def in_order(name: str) -> list[str | int]:
