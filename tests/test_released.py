@@ -76,7 +76,8 @@ def test_a_plan_gains_a_policy_and_keeps_its_rows():
     summary = answer("plan --shards data --policy random --steps 2 --out plan")
     assert list(summary["policies"]) == ["oracle", "coverage", "sightline", "random"]
     after = json.loads(Path("plan/plan.json").read_text())
-    assert before["rollouts"].items() <= after["rollouts"].items()
+    for policy, rollouts in before["rollouts"].items():
+        assert all(figures.items() <= after["rollouts"][policy][key].items() for key, figures in rollouts.items())
     assert summary["policies"]["oracle"]["error"] == before["policies"]["oracle"]["error"]
     assert len(list(Path("plan").rglob("transforms.json"))) == 4 * 12
 

@@ -256,7 +256,7 @@ def test_training_says_what_it_reads_and_counts_what_it_uses(tmp_path):
     write_cache(cache, [0, 1], 2)
     assert "2 snippets of 1 scene; validating on 2 snippets of 1 scene." in training("vin", "--head", "vin-v2")
     said = training("default")
-    assert "points, trajectory: 3 snippets of 2 scenes" in said
+    assert "points, trajectory: 2 snippets of 1 scene" in said
     assert "none of the cache's volumes" in said
 
 

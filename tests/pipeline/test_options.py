@@ -61,7 +61,7 @@ def test_a_report_without_a_run_shows_its_split(tmp_path):
         "score --mesh a.ply --points p.ply --cameras c.json --mesh b.ply",
         "label --shards a --shards=b --cache c",
         "fit-binner --cache c --test-scenes 1 --test-scenes 2",
-        "synth --out o --mesh a.ply --mesh b.ply",
+        "synth --out a --out b",
     ],
 )
 def test_the_first_of_two_names_is_not_dropped(line, tmp_path, monkeypatch):
