@@ -10,14 +10,12 @@ Training is timed to the end of its first step.
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from benchmarks.timing import PIPELINE, measured
 from pipeline.cache.opening import open_cache
 from pipeline.cache.records import UnitResult
 from pipeline.cache.sources.atek import layout
@@ -31,12 +29,8 @@ from pipeline.stages.volumes.stage import evl_stage
 from tests.support.shards import write_scene
 
 SHARDS_A_SCENE = 6
-MEASURED = """
-import atexit, contextlib, sys
-atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
-if sys.argv[1] != "first-step":
-    from pipeline.cli import main
-    main()
+FIRST_STEP = """
+import contextlib, sys
 from pipeline.models.heads.registry import settings_class
 from pipeline.stages.feedback import Feedback
 from pipeline.stages.train.run import train
@@ -44,7 +38,7 @@ from pipeline.stages.train.run import train
 def progress(description, total):
     return contextlib.nullcontext(lambda steps=1, note="": description == "train" and steps and sys.exit())
 
-train(*sys.argv[2:], settings_class("vin-v2")(), overwrite=True, feedback=Feedback(progress=progress))
+train(*sys.argv[1:], settings_class("vin-v2")(), overwrite=True, feedback=Feedback(progress=progress))
 """
 
 
@@ -90,19 +84,16 @@ def measure(folder):
         "label, nothing to do": ["label", *both],
         "cache-evl, nothing to do": ["cache-evl", *both, "--evidence-only"],
         "fit-binner": ["fit-binner", *cache],
-        "training, to the first step": ["first-step", folder / "cache", folder / "run"],
+        "training, to the first step": [folder / "cache", folder / "run"],
         "verify": ["verify", *cache],
     }
     count, entries = len(open_cache(folder / "cache")), list((folder / "cache").rglob("*"))
     plain = sum(entry.is_file() for entry in entries)
     print(f"{count:,} snippets: {plain / count:.2f} files and {(len(entries) - plain) / count:.2f} folders each")
     for name, arguments in commands.items():
-        began = time.perf_counter()
-        done = subprocess.run([sys.executable, "-c", MEASURED, *arguments], capture_output=True, text=True)
-        seconds = time.perf_counter() - began
-        assert done.returncode == 0, done.stderr
-        assert "nothing" not in name or " 0 shards computed" in done.stdout, done.stdout
-        print(f"  {name:<28} {seconds:5.1f} s {int(done.stdout.split()[-1]) / 1e3:6.0f} MB", flush=True)
+        cost = measured(*arguments, program=FIRST_STEP if "training" in name else PIPELINE)
+        assert "nothing" not in name or " 0 shards computed" in cost.said, cost.said
+        print(f"  {name:<28} {cost.seconds:5.1f} s {cost.megabytes:6.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from pipeline.terminal import TERMINAL
 
 
 @click.command(epilog=example("pipeline score --mesh room.ply --points scan.ply --cameras transforms.json --json"))
-@click.option("--mesh", required=True, metavar="FILE", help="The true surface: PLY, OBJ, STL or GLB.")
+@click.option("--mesh", required=True, metavar="FILE", help="The true surface: PLY, OBJ, STL, OFF or glTF.")
 @click.option("--points", required=True, metavar="FILE", help="The reconstruction so far, in metres.")
 @click.option("--cameras", required=True, metavar="FILE", help="The views, as nerfstudio's transforms.json.")
 @applied_transform_option
