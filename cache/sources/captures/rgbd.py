@@ -91,7 +91,7 @@ class _Sequence(CaptureSource):
         matrix = _matrix(entries.get("calibrationDepthIntrinsic", text), url, sides=(3, 4))
         lens = matrix[0, 0], matrix[1, 1], matrix[0, 2], matrix[1, 2]
         with in_file(url):
-            if not (np.abs(np.divide(lens[2:], size) - 0.5) < 0.12).all():
+            if not _is_central(np.divide(lens[2:], size) - 0.5):
                 raise ValueError(
                     f"its principal point ({lens[2]:g}, {lens[3]:g}) is far from the middle of the depth maps, which "
                     f"are {size[0]} x {size[1]}; if they were resized, scale the intrinsics too"
@@ -123,6 +123,11 @@ class FrameFolder(_Sequence):
     def _intrinsics(self, capture: str) -> str | None:
         own = first_of(capture, "camera-intrinsics.txt", "_info.txt", "info.txt")
         return own or first_of(files.parent(capture), "camera-intrinsics.txt")
+
+
+def _is_central(offsets: np.ndarray) -> bool:
+    """Of a principal point, in sides of the image. A real sensor's may lie far off on one axis; resizing moves both."""
+    return bool((np.abs(offsets) < 0.12).all() and offsets.min() < 0.035 and offsets.max() > -0.035)
 
 
 def _numbered(capture: str, below: str, pattern: str) -> dict[int, str]:

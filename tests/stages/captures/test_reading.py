@@ -255,3 +255,11 @@ def test_the_real_aria_recording(shared_data):
     assert np.median(capture.world_from_camera[:, 2, 1]) < -0.8
     assert np.quantile(capture.points[:, 2], 0.05) == pytest.approx(-1.55, abs=0.1)
     np.testing.assert_allclose(load_points(folder / "global_points.csv.gz"), capture.points, atol=1e-6)
+
+
+@pytest.mark.parametrize("factor", [0.9, 1.2])
+def test_depth_that_was_resized_a_little_is_refused(walk, tmp_path, factor):
+    write_scannet(walk, tmp_path)
+    replace(walk, camera=CAMERA.scaled(factor)).write_depths(tmp_path / "depth", "{}.png")
+    with pytest.raises(DataError, match="if they were resized"):
+        read_capture(tmp_path)
