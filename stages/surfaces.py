@@ -30,13 +30,13 @@ def oracle_for(
     capture_from_world: np.ndarray | None = None,
 ) -> Oracle:
     """Only the last one is kept: an index of millions of faces takes gigabytes."""
-    reading = settings.mesh_up, settings.mesh_scale, settings.completeness, settings.keep_stray
+    reading = settings.mesh_up, settings.mesh_scale, settings.mesh_stated, settings.completeness, settings.keep_stray
     world = None if capture_from_world is None else capture_from_world.tobytes()
     key = mesh_url, stat_input(mesh_url, UNTOLD), reading, device, world
     with _building:
         if key not in _last:
             _last.clear()
-            mesh = mesh_in_world(mesh_url, settings.mesh_up, settings.mesh_scale, capture_from_world)
+            mesh = mesh_in_world(mesh_url, settings, capture_from_world)
             with naming(mesh_url):
                 surface = mesh.vertices, mesh.faces, settings.completeness
                 _last[key] = Oracle(*surface, device, threads, keep_stray=settings.keep_stray, quiet=True)
@@ -44,16 +44,16 @@ def oracle_for(
         return _last[key]
 
 
-def mesh_in_world(url: str, up: str, scale: float, capture_from_world: np.ndarray | None = None) -> Mesh:
+def mesh_in_world(url: str, settings: LabelSettings, capture_from_world: np.ndarray | None = None) -> Mesh:
     """A capture's mesh is levelled and scaled with it, unless it is given an up axis or a scale of its own."""
-    mesh = load_mesh(url, up=up, scale=scale)
+    mesh = load_mesh(url, up=settings.mesh_up, scale=settings.mesh_scale)
     if capture_from_world is None:
         return mesh
     world_from_mesh = np.linalg.inv(capture_from_world)
     capture_scale = np.linalg.norm(world_from_mesh[:3, 0])
-    if up != "z":
+    if settings.mesh_up != "z" or "mesh_up" in settings.mesh_stated:
         world_from_mesh[:3, :3] = capture_scale * np.eye(3)
-    if scale != 1:
+    if settings.mesh_scale != 1 or "mesh_scale" in settings.mesh_stated:
         world_from_mesh[:3, :3] /= capture_scale
     return Mesh(transform(world_from_mesh, mesh.vertices), mesh.faces)
 

@@ -33,6 +33,12 @@ def building_of_scan(name: str) -> str:
     return scannet["building"] if scannet else name
 
 
+def place_of_mesh(url: str) -> tuple[str, str]:
+    """Equal for two files of one building, such as office.ply and office.obj, or a folder's mesh.ply and model.glb."""
+    name = building_of_mesh(url)
+    return (str(_home(url)) if _GENERIC.fullmatch(_stem(url)) else "" if scan_of_mesh(url) else files.parent(url)), name
+
+
 def names_for_mesh(url: str) -> list[str]:
     """`building_of_mesh`, and then two choices of what to call the building if that name is another's too."""
     folder = _folder_name(url)
@@ -54,11 +60,14 @@ def _stem(url: str) -> str:
     return PurePosixPath(url).stem
 
 
+def _home(url: str) -> PurePosixPath:
+    """The nearest folder above the file whose name says something."""
+    path = PurePosixPath(files.absolute(url).rpartition("://")[2])
+    return next((folder for folder in path.parents if folder.name and not _GENERIC.fullmatch(folder.name)), path)
+
+
 def _folder_name(url: str) -> str:
-    """That of the nearest folder above the file whose name says something."""
-    folders = PurePosixPath(files.absolute(url).rpartition("://")[2]).parents
-    telling = (folder.name for folder in folders if folder.name and not _GENERIC.fullmatch(folder.name))
-    return _plain(next(telling, _stem(url)))
+    return _plain(_home(url).name.removesuffix(files.base_name(url)) or _stem(url))
 
 
 def _plain(name: str) -> str:

@@ -25,5 +25,5 @@ def digest_input(url: str, reading: Reading) -> str:
 def _parts(url: str, reading: Reading) -> tuple[list[str], tuple]:
     source = source_of(url)
     if isinstance(source, CaptureSource):
-        return source.parts(url), astuple(source.heeded(reading))
+        return source.parts(url), astuple(source.heeded(url, reading))
     return files_of(url) if url.lower().endswith(tuple(MESH_PARSERS)) else source.parts(url), ()

@@ -10,6 +10,7 @@ from pipeline.cache.files import Location
 from pipeline.cache.patterns import files_below, named_by, walk
 from pipeline.cache.sources.base import Source
 from pipeline.cache.sources.captures.base import CaptureSource
+from pipeline.cache.sources.captures.colmap import Colmap
 from pipeline.cache.sources.captures.names import names_of
 from pipeline.cache.sources.captures.transforms import FILE, Transforms
 
@@ -104,16 +105,20 @@ def _capture_in(folder: str, names: Collection[str]) -> str | None:
 def _captures_below(top: str) -> Iterator[str]:
     for parent, folders, names in walk(top):
         if capture := _capture_in(parent, [*folders, *names]):
-            folders.clear()
             yield capture
 
 
 def _one_for_each_name(captures: Iterable[str]) -> list[str]:
-    """A COLMAP project may hold its model several times, such as in sparse/0 and dense/sparse."""
+    """A COLMAP project may hold its model several times, such as in sparse/0 and dense/sparse, and as nerfstudio's."""
     by_scene: dict[str, str] = {}
-    for capture in sorted(captures, key=lambda url: (url.count("/"), url.count("dense"), url)):
+    for capture in sorted(captures, key=lambda url: (not url.endswith(FILE), url.count("/"), url.count("dense"), url)):
         names = names_of(capture)
         first = by_scene.setdefault(names.scene, capture)
-        if names_of(first).home != names.home:
+        is_the_same = names_of(first).home == names.home and _is_sfm(first) and _is_sfm(capture)
+        if first != capture and not is_the_same:
             raise DataError(f"{first} and {capture} would both be the scene {names.scene}; rename one's folder")
     return sorted(by_scene.values())
+
+
+def _is_sfm(capture: str) -> bool:
+    return isinstance(source_of(capture), Transforms | Colmap)

@@ -88,8 +88,11 @@ def deal(settings: SplitSettings, buildings: Buildings, kept: Mapping[str, Split
         others = dict.fromkeys(walks.keys() - {most_walked}, wanted[-1])
         dealt = _filled(walks[most_walked], wanted[: len(wanted) - len(others)], kept) | others
         by_walk = [most_walked]
+    # A scene that trains in its own turn is noted beside the rule, with its labels.
     news = {
-        name: split for name, split in sorted(dealt.items()) if name not in buildings or split != _turn(name, wanted)
+        name: split
+        for name, split in sorted(dealt.items())
+        if name not in buildings or {split, _turn(name, wanted)} != {"train"}
     }
     return SplitRule(**dict(settings.asked), dealt=news, by_walk=tuple(by_walk))
 

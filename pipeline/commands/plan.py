@@ -88,11 +88,12 @@ def command(inputs: Inputs, compute: Compute, config: Config, **options: Any) ->
         return {name: options[name] for name in names}
 
     shards, checkpoint = inputs.find(), options["checkpoint"]
+    label = config.settings(LabelSettings, "label", **given("seed", "mesh_up", "mesh_scale", "keep_stray"))
     job = prepare_job(
         options["out"],
         [name for text in options["policies"] for name in ([text] if files.exists(text) else text.split(",")) if name],
         config.settings(PlanSettings, "plan", **given("steps", "split", "every")),
-        config.settings(LabelSettings, "label", **given("seed", "mesh_up", "mesh_scale", "keep_stray")),
+        label.for_captures() if inputs.are_captures else label,
         shards=shards,
         reading=inputs.reading,
         split=config.settings(SplitSettings, "split"),

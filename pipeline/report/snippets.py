@@ -19,6 +19,7 @@ from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.mesh.stray import separate_stray
 from pipeline.report.geometry import Cutaway, cutaway, point_depths, simplified
 from pipeline.stages.observe.reading import naming
+from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.surfaces import mesh_in_world
 
 MAX_POINTS, MAX_VIEWS, DEPTH_SIDE, VOLUME_SIDE = 6000, 120, 120, 48
@@ -81,7 +82,7 @@ def view_snippets(
 
 def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshIndex]:
     """The file may have been replaced since it was labelled, so it must still fit the snippet's points."""
-    settings, scene = cache.settings("label") or {}, cache.scene(key)
+    settings, scene = LabelSettings.from_described(cache.settings("label") or {}), cache.scene(key)
     # A rollout's state names no mesh, but its scene's labelled snippets do.
     sources = (cache.sources(other) for other in chain([key], cache) if cache.scene(other) == scene)
     url = next((x["mesh"] for x in sources if "mesh" in x), None)
@@ -94,15 +95,14 @@ def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshInde
         )
     if not url:
         raise DataError("the cache does not say where it is; name its folder with --meshes")
-    up, scale = settings.get("mesh_up", "z"), settings.get("mesh_scale", 1.0)
-    mesh = mesh_in_world(url, up, scale, cache[key].get("capture_from_world"))
+    mesh = mesh_in_world(url, settings, cache[key].get("capture_from_world"))
     points = cache[key]["points"]
     points = points[spread(len(points), MAX_POINTS)]
     with naming(url):
         index = MeshIndex(mesh.vertices, mesh.faces)
-        if settings.get("check_alignment", True):
+        if settings.check_alignment:
             require_alignment(index.distance, points)
-        if not settings.get("keep_stray") and (building := separate_stray(mesh.vertices, mesh.faces)):
+        if not settings.keep_stray and (building := separate_stray(mesh.vertices, mesh.faces)):
             mesh, index = Mesh(building.vertices, building.faces), MeshIndex(building.vertices, building.faces)
     return mesh, index
 

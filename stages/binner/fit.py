@@ -58,6 +58,8 @@ def _say_split(cache: Cache, rule: SplitRule, feedback: Feedback) -> None:
     names = {split: {buildings[scene] for scene in scenes} for split, scenes in split_scenes(buildings, rule).items()}
     if held_out := [f"{listing(sorted(names[split]))} for {split}" for split in SPLITS[1:] if names[split]]:
         feedback.say(f"Held out: {'; '.join(held_out)}.")
+    if rule.holdout and not rule.val_scenes and not names["test"]:
+        feedback.say("No scene is left for the test; label a third, or judge with --split val.")
     if seen := names["train"] & (names["val"] | names["test"]):
         feedback.say(f"Other walks through {listing(sorted(seen))} train, so figures there are of a seen building.")
 

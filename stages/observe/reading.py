@@ -71,9 +71,9 @@ def open_capture(url: str, reading: Reading, threads: int | None = None) -> Capt
     with _reading(url):
         _require_plain("name", names.scene)
         recording = source.read(url, reading)
-        if reading.scale and source.in_metres:
+        if reading.scale and not recording.unscaled:
             recording = replace(recording, notes=(*recording.notes, "it is in metres, so --scale is not used"))
-        return assemble(recording, names, source.heeded(reading), threads)
+        return assemble(recording, names, source.heeded(url, reading), threads)
 
 
 def read_buildings(url: str) -> dict[str, str]:

@@ -10,6 +10,9 @@ from pipeline.models.settings import Settings
 
 Point = tuple[float, float, float]
 
+_LATER_SETTINGS = ("keep_stray", "mesh_stated")
+"""The first release had none of these, and its labels are those of their defaults."""
+
 
 class CameraSettings(Settings):
     """The candidates' camera: the snippet's RGB camera, turned upright and resized by `scale`."""
@@ -43,6 +46,8 @@ class TargetSettings(Settings):
 
 
 class LabelSettings(Settings):
+    """`mesh_stated` has those of `mesh_up` and `mesh_scale` that hold for a capture's mesh even at their defaults."""
+
     seed: int = 0
     completeness: Literal["surface", "faces"] = "surface"
     history: bool = False
@@ -50,6 +55,7 @@ class LabelSettings(Settings):
     reference_frame: int = -1
     mesh_up: Literal["z", "y"] = "z"
     mesh_scale: float = Field(1.0, gt=0)
+    mesh_stated: tuple[Literal["mesh_up", "mesh_scale"], ...] = ()
     check_alignment: bool = True
     keep_stray: bool = False
     camera: CameraSettings = CameraSettings()
@@ -63,9 +69,16 @@ class LabelSettings(Settings):
             raise ValueError("the orientation target_point needs a point, box or object in [label.target]")
         return self
 
+    def for_captures(self) -> Self:
+        """A capture's mesh is levelled and scaled with it, unless the user has said how to read it."""
+        usual = {"mesh_up": self.mesh_up == "z", "mesh_scale": self.mesh_scale == 1}
+        stated = tuple(name for name in usual if usual[name] and name in self.model_fields_set)
+        return self.model_copy(update={"mesh_stated": stated or self.mesh_stated})
+
     def described(self) -> dict[str, Any]:
         """As caches, binners and plans note them. Two descriptions are equal only if their labels mean the same."""
-        described = self.model_dump(mode="json", exclude=None if self.keep_stray else {"keep_stray"})
+        unused = {name for name in _LATER_SETTINGS if getattr(self, name) == LabelSettings.model_fields[name].default}
+        described = self.model_dump(mode="json", exclude=unused)
         if self.target.restricts:  # The first release counted the points outside the box too.
             described["target"]["counts"] = "only the points in the box"
         return described

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from pipeline.cache import files
 from pipeline.cache.documents import Format, differences
 from pipeline.cache.errors import DataError
-from pipeline.cache.meshes.names import building_of_mesh, is_scan_variant, names_for_mesh, scan_of_mesh
+from pipeline.cache.meshes.names import building_of_mesh, is_scan_variant, names_for_mesh, place_of_mesh, scan_of_mesh
 from pipeline.cache.store.unit import InputFile
 from pipeline.stages.synth.meshes import find_meshes
 from pipeline.stages.synth.settings import SynthSettings
@@ -26,7 +26,7 @@ class Reading(BaseModel):
 
 
 class Building(BaseModel):
-    """One mesh. Only the scans of one ScanNet building share a `name`."""
+    """One mesh. Several that show one place share a `name`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -40,11 +40,6 @@ class Building(BaseModel):
         """Ten digits, with which its scenes' ids begin."""
         digest = files.digest_json([self.file.digest, self.reading.mesh_up, self.reading.mesh_scale])
         return f"{int(digest, 16) % 10**10:010d}"
-
-    @property
-    def title(self) -> str:
-        """What no other mesh in the folder is called."""
-        return scan_of_mesh(self.file.url) or self.name
 
 
 class Found(NamedTuple):
@@ -66,8 +61,8 @@ def find_buildings(out: str, settings: SynthSettings) -> Found:
         return found
     reading, stored = Reading(**settings.model_dump()), _stored(out)
     by_digest = {building.file.digest: building for building in stored}
-    meshes = _distinct_meshes(_mesh_urls(out, settings.mesh, found), stored, found)
-    names = _names(meshes, stored)
+    meshes = _distinct_meshes(_mesh_urls(settings.mesh, found), stored, found)
+    names = _names([mesh for mesh in meshes if mesh.digest not in by_digest], stored)
     for mesh in meshes:
         if not (known := by_digest.get(mesh.digest)):
             name = names[mesh]
@@ -83,14 +78,10 @@ def find_buildings(out: str, settings: SynthSettings) -> Found:
     return found
 
 
-def claim_name(out: str, building: Building) -> None:
-    """Note in `out` whose the name is. Of two runs that race for one name, one wins."""
-    folder, record = files.join(out, _FOLDER), _RECORD.named(f"{files.digest_json(building.title)}.json")
+def note_building(out: str, building: Building) -> None:
+    folder, record = files.join(out, _FOLDER), _RECORD.named(f"{building.id}.json")
     if not record.is_in(folder):
         record.write(folder, building, replace=False)
-    owner = record.read(folder)
-    if (owner.file.digest, owner.reading) != (building.file.digest, building.reading):
-        raise DataError(f"{building.file.url}: another run has just given its name to {owner.file.url}; run again")
 
 
 def _stored(out: str) -> list[Building]:
@@ -99,12 +90,12 @@ def _stored(out: str) -> list[Building]:
     return [_RECORD.named(name).read(folder) for name in names]
 
 
-def _mesh_urls(out: str, patterns: tuple[str, ...], found: Found) -> list[str]:
+def _mesh_urls(patterns: tuple[str, ...], found: Found) -> list[str]:
     """Sorted, but with the lesser files of ScanNet's scans last."""
     urls: set[str] = set()
     for pattern in patterns:
         try:
-            urls.update(find_meshes(out, files.absolute(pattern)))
+            urls.update(find_meshes(files.absolute(pattern)))
         except DataError as error:
             found.problems.append(str(error))
     return sorted(urls, key=lambda url: (is_scan_variant(url), url))
@@ -136,13 +127,13 @@ def _distinct_meshes(urls: list[str], stored: list[Building], found: Found) -> l
 
 
 def _names(meshes: list[InputFile], stored: list[Building]) -> dict[InputFile, str]:
-    """Meshes that want the same name all go on to their next, and in the end to one with their digest in it."""
-    names = {mesh: building_of_mesh(mesh.url) for mesh in meshes if scan_of_mesh(mesh.url)}
-    owners = {name: mesh.digest for mesh, name in names.items()} | {known.name: known.file.digest for known in stored}
-    for choices in zip(*(names_for_mesh(mesh.url) for mesh in meshes), strict=True):
-        wishes = {mesh: name for mesh, name in zip(meshes, choices, strict=True) if mesh not in names}
-        rivals = Counter(wishes.values())
-        for mesh, name in wishes.items():
-            if rivals[name] == 1 and owners.setdefault(name, mesh.digest) == mesh.digest:
-                names[mesh] = name
-    return {mesh: names.get(mesh, f"{building_of_mesh(mesh.url)}_{mesh.digest[:8]}") for mesh in meshes}
+    """Places that want the same name all go on to their next, and in the end to one with a digest in it."""
+    names = {place_of_mesh(known.file.url): known.name for known in stored}
+    firsts = {place_of_mesh(mesh.url): mesh for mesh in reversed(meshes)}
+    names |= {place: building_of_mesh(mesh.url) for place, mesh in firsts.items() if scan_of_mesh(mesh.url)}
+    for choices in zip(*(names_for_mesh(mesh.url) for mesh in firsts.values()), strict=True):
+        wishes = {place: name for place, name in zip(firsts, choices, strict=True) if place not in names}
+        claims = Counter([*wishes.values(), *names.values()])
+        names |= {place: name for place, name in wishes.items() if claims[name] == 1}
+    names = {place: f"{building_of_mesh(mesh.url)}_{mesh.digest[:8]}" for place, mesh in firsts.items()} | names
+    return {mesh: names[place_of_mesh(mesh.url)] for mesh in meshes}

@@ -20,7 +20,7 @@ from pipeline.models.simulator.recording import CAMERAS, Recording, record
 from pipeline.models.simulator.scenes import Scene
 from pipeline.models.simulator.storeys import ground_of_walk
 from pipeline.models.simulator.walks import random_walk
-from pipeline.stages.synth.buildings import Building, claim_name
+from pipeline.stages.synth.buildings import Building, note_building
 from pipeline.stages.synth.folder import Walk, claim_folder, finish_scene, shard_ranges
 from pipeline.stages.synth.settings import SynthSettings
 from pipeline.stages.synth.site import site_of
@@ -32,7 +32,7 @@ def synth_scene(out: str, settings: SynthSettings, walk: Walk, threads: int | No
     scene, recording = simulate(settings, walk, threads)
     claim_folder(out, settings)  # Only now, since a mesh that cannot be walked must claim nothing.
     if building:
-        claim_name(out, building)
+        note_building(out, building)
     folder = files.join(out, name)
     files.write_bytes(files.join(folder, mesh_name(name)), encode_ply(Mesh(scene.vertices, scene.faces)), replace=False)
     snippets = _snippets(name, building, scene, recording)

@@ -25,7 +25,8 @@ def places(buildings, **options):
 def test_any_six_consecutive_scenes_take_their_turns(pattern, first):
     names = [pattern.format(first + n) for n in range(6)]
     assert [len(scenes) for scenes in split(names).values()] == [4, 1, 1]
-    assert deal(SplitSettings(), dict(zip(names, names, strict=True))) == SplitRule()
+    rule = deal(SplitSettings(), dict(zip(names, names, strict=True)))
+    assert all(rule.of(name, name) == SplitRule().of(name, name) for name in names)
 
 
 def test_a_scene_stays_in_its_split_when_others_are_added():

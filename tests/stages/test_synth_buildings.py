@@ -121,3 +121,13 @@ def test_other_peoples_buildings_are_labelled(shared_data):
     assert len(set(buildings())) == 11 and "bsi_duplex" in buildings()
     pipeline("label", "--shards", "out", "--cache", "cache", "--threads", 1)
     assert len(open_cache("cache")) == 11
+
+
+def test_files_of_one_place_are_one_building_and_earlier_output_is_none(write):
+    for variant, name in enumerate(["room_0/mesh.ply", "room_0/habitat/mesh_semantic.ply", "office.ply", "office.PLY"]):
+        write(f"all/{name}", variant)
+    pipeline(
+        "synth", "--out", "all/earlier", "--mesh", "all/office.ply", "--scenes", 1, "--snippets", 1, "--mesh-scale", 2
+    )
+    synth("--mesh all")
+    assert buildings() == ["office", "office", "room_0", "room_0"]

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -46,9 +45,6 @@ class Recording:
 class CaptureSource(Input):
     """One format of recordings. A capture is a folder or one file, and the input of one unit."""
 
-    in_metres: ClassVar[bool] = True
-    """Whether all its captures are, so that --scale is not meant for them."""
-
     @abstractmethod
     def capture_in(self, folder: str, names: Collection[str]) -> str | None:
         """The capture that a folder with these entries holds, even if it lacks something; or None."""
@@ -57,9 +53,9 @@ class CaptureSource(Input):
     def read(self, capture: str, reading: Reading) -> Recording:
         """Raise `DataError`, or `ValueError` to have the capture's name added."""
 
-    def heeded(self, reading: Reading) -> Reading:
-        """The part that is meant for this format, so that one command can take captures of several."""
-        return Reading(reading.up) if self.in_metres else reading
+    def heeded(self, capture: str, reading: Reading) -> Reading:
+        """The part that is meant for this capture, so that one command can take several kinds. Most are in metres."""
+        return Reading(reading.up)
 
     def find_mesh(self, scene: str, shard: str, meshes_dir: str | None) -> str:
         names = names_of(shard)

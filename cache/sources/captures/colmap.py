@@ -68,7 +68,8 @@ class _Image(NamedTuple):
 
 
 class Colmap(CaptureSource):
-    in_metres = False
+    def heeded(self, capture: str, reading: Reading) -> Reading:
+        return Reading(reading.up, reading.scale)
 
     def capture_in(self, folder: str, names: Collection[str]) -> str | None:
         present = {name[:-4] for name in names if name.endswith((".bin", ".txt"))}

@@ -25,6 +25,8 @@ def names_of(capture: str) -> Names:
     is_file = capture.lower().endswith(".json")
     home = folder = files.parent(capture) if is_file else capture
     own = files.base_name(capture)
+    if own == files.base_name(files.parent(capture)):  # Windows unpacks an archive into a folder of its name.
+        capture = files.parent(capture)
     part = re.sub(r"^transforms_?", "", own[: -len(".json")]) if is_file else ""
     is_model_number = own.isdecimal() and files.base_name(files.parent(capture)) == "sparse"
     if is_model_number or re.fullmatch(r"seq-\d+", own):

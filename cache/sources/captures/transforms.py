@@ -22,7 +22,8 @@ _DEPTH, _POINTS = "depth_file_path", "ply_file_path"
 
 
 class Transforms(CaptureSource):
-    in_metres = False
+    def heeded(self, capture: str, reading: Reading) -> Reading:
+        return reading if _why_unscaled(read_document(capture)) else replace(reading, scale=None)
 
     def capture_in(self, folder: str, names: Collection[str]) -> str | None:
         """One that only lists cameras is none: a COLMAP model beside it may be, and we write such files ourselves."""
@@ -56,7 +57,7 @@ class Transforms(CaptureSource):
             frame_ids=np.arange(len(order)),
             world_from_camera=unscaled(meant_from_written @ views.world_from_camera[order]),
             cameras=[views.cameras[place] for place in order],
-            unscaled=_why_unscaled(document, bool(with_depth)),
+            unscaled=_why_unscaled(document),
         )
         if not with_depth:
             points = load_points(geometry[0])
@@ -76,8 +77,9 @@ def _geometry_files(document: Mapping[str, Any], url: str) -> list[str]:
     return [named_file(url, name) for name in names if name]
 
 
-def _why_unscaled(document: Mapping[str, Any], has_depth: bool) -> str | None:
+def _why_unscaled(document: Mapping[str, Any]) -> str | None:
     if any("colmap_im_id" in frame for frame in document["frames"]):
         return "it was made by COLMAP, which knows no metres"
+    has_depth = any(frame.get(_DEPTH) for frame in document["frames"])
     is_aria = document.get("camera_model") == "FISHEYE624"
     return None if has_depth or is_aria else "it does not say what its unit is"

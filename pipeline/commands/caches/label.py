@@ -69,6 +69,8 @@ def command(
     Shards that are done are skipped. How candidates are drawn and pruned is set in the configuration file.
     """
     settings = config.settings(LabelSettings, "label", **_nested(**flags))
+    if inputs.are_captures:
+        settings = settings.for_captures()
     if flags["candidates"] and settings.candidates.mixture:
         settings = settings.model_copy(update={"candidates": settings.candidates.sharing(flags["candidates"])})
     if device == "cuda" and not compute.scheduler:

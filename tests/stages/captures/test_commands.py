@@ -194,3 +194,11 @@ def test_views_in_the_real_aria_recording_stand_in_its_room(project, shared_data
     for place in places:  # There are points beyond it on every side.
         x, y = (points[:, :2] - place[:2]).T
         assert len(set(np.arctan2(y, x) // (np.pi / 4))) == 8
+
+
+def test_a_mesh_in_metres_serves_a_capture_that_is_not(project, walk, tmp_path):
+    write_colmap_text(walk.moved(np.diag([2.5, 2.5, 2.5, 1])), tmp_path / "flat")
+    walk.write_mesh(tmp_path / "flat/mesh.ply")
+    asked = *label(project, tmp_path / "flat", tmp_path / "cache"), "--scale", 0.4
+    pipeline(*asked, status=1)
+    assert "3 snippets" in pipeline(*asked, "--mesh-scale", 1, "--overwrite")

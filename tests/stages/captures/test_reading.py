@@ -263,3 +263,14 @@ def test_depth_that_was_resized_a_little_is_refused(walk, tmp_path, factor):
     replace(walk, camera=CAMERA.scaled(factor)).write_depths(tmp_path / "depth", "{}.png")
     with pytest.raises(DataError, match="if they were resized"):
         read_capture(tmp_path)
+
+
+def test_no_capture_is_passed_over_or_scaled_by_anothers_unit(walk, tmp_path):
+    written("depth", walk, tmp_path / "lab")
+    np.testing.assert_array_equal(read_capture(tmp_path, scale=0.4).capture_from_world, np.eye(4))
+    written("old mps", walk, tmp_path / "lab/cellar")
+    assert len(find_captures(tmp_path)) == 2
+    written("old mps", walk, tmp_path / "lab/mps")
+    with pytest.raises(DataError, match="would both be the scene lab"):
+        find_captures(tmp_path)
+    assert names_of("/data/fire/seq-01/seq-01")[:2] == ("fire_seq-01", "fire")
