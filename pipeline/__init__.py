@@ -15,8 +15,12 @@ if TYPE_CHECKING:
     from pipeline.models.geometry.cameras import OpenCVFisheye as OpenCVFisheye
     from pipeline.models.geometry.cameras import Pinhole as Pinhole
     from pipeline.models.geometry.cameras import camera_from_array as camera_from_array
+    from pipeline.models.interop.pytorch3d import from_pytorch3d as from_pytorch3d
+    from pipeline.models.interop.pytorch3d import to_pytorch3d as to_pytorch3d
     from pipeline.models.oracle.elements import Region as Region
     from pipeline.models.oracle.oracle import Oracle as Oracle
+    from pipeline.stages.observe.efm3d import from_efm3d as from_efm3d
+    from pipeline.stages.observe.efm3d import to_efm3d as to_efm3d
     from pipeline.stages.observe.reading import read_capture as read_capture
     from pipeline.stages.observe.reading import read_shard as read_shard
     from pipeline.stages.predict.scorer import Scorer as Scorer
@@ -33,11 +37,15 @@ _HOMES = {
     "camera_from_array": "models.geometry.cameras",
     "find_captures": "cache.sources.registry",
     "find_shards": "cache.sources.registry",
+    "from_efm3d": "stages.observe.efm3d",
+    "from_pytorch3d": "models.interop.pytorch3d",
     "load_mesh": "cache.meshes.loading",
     "load_points": "cache.meshes.loading",
     "open_cache": "cache.opening",
     "read_capture": "stages.observe.reading",
     "read_shard": "stages.observe.reading",
+    "to_efm3d": "stages.observe.efm3d",
+    "to_pytorch3d": "models.interop.pytorch3d",
 }
 __all__ = list(_HOMES)
 

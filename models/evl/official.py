@@ -15,6 +15,7 @@ from pipeline.models.errors import InputError
 from pipeline.models.evl.layers import full_precision
 from pipeline.models.evl.layout import VIT
 from pipeline.models.geometry.cameras import Fisheye624
+from pipeline.models.interop.efm3d import to_wrappers
 from pipeline.models.volumes.evidence import MAX_FRAME_POINTS, Evidence
 from pipeline.models.volumes.grid import DESKTOP_SIDE
 
@@ -90,12 +91,11 @@ class OfficialEvl:
         padded = np.full((len(lengths), min(lengths.max(), MAX_FRAME_POINTS), 3), np.nan, np.float32)
         for frame, rows in zip(padded, np.split(points, np.cumsum(lengths)[:-1]), strict=True):
             frame[: len(rows)] = rows[: len(frame)]
-        size, radius = torch.tensor([float(camera.width)]), torch.tensor([camera.valid_radius])
-        lens = aria.CameraTW.from_surreal(size, size, "Fisheye624", torch.tensor(camera.params), valid_radius=radius)
+        snippet_from_rig, lenses = to_wrappers(poses[None], camera)
         batch = {
             keys.ARIA_IMG[0]: torch.from_numpy(images).movedim(-1, 1).contiguous()[None] / 255,
-            keys.ARIA_CALIB[0]: aria.CameraTW(lens.tensor().repeat(1, len(poses), 1)),
-            keys.ARIA_IMG_T_SNIPPET_RIG[0]: aria.PoseTW.from_matrix(torch.tensor(poses[None], dtype=torch.float32)),
+            keys.ARIA_CALIB[0]: lenses,
+            keys.ARIA_IMG_T_SNIPPET_RIG[0]: snippet_from_rig,
             keys.ARIA_SNIPPET_T_WORLD_SNIPPET: aria.PoseTW.from_matrix(torch.eye(4)[None, None]),
             keys.ARIA_POINTS_WORLD: torch.from_numpy(padded)[None],
         }
