@@ -55,6 +55,7 @@ SCHEMA = {
     "draw_origin": Array(("D", 2), "uint8", "label", "record", "candidates", packed=True),
     "pruned": Array((3,), "int32", "label", "record", "candidates", packed=True),
     "rri": Array(("N",), "float32", "label", "label", "oracle"),
+    "coverage_gain": Array(("N",), "float32", "label", "label", "oracle", packed=True),
     "accuracy_before": Array((), "float32", "label", "label", "oracle", packed=True),
     "completeness_before": Array((), "float32", "label", "label", "oracle", packed=True),
     "accuracy_after": Array(("N",), "float32", "label", "label", "oracle", packed=True),

@@ -22,6 +22,9 @@ _last: dict[tuple, Oracle] = {}
 _building = Lock()
 
 
+_OF_THE_ORACLE = {"mesh_up", "mesh_scale", "mesh_stated", "keep_stray", "completeness", "coverage_distance"}
+
+
 def oracle_for(
     mesh_url: str,
     settings: LabelSettings,
@@ -30,7 +33,7 @@ def oracle_for(
     capture_from_world: np.ndarray | None = None,
 ) -> Oracle:
     """Only the last one is kept: an index of millions of faces takes gigabytes."""
-    reading = settings.mesh_up, settings.mesh_scale, settings.mesh_stated, settings.completeness, settings.keep_stray
+    reading = settings.model_dump_json(include=_OF_THE_ORACLE)
     world = None if capture_from_world is None else capture_from_world.tobytes()
     key = mesh_url, stat_input(mesh_url, UNTOLD), reading, device, world
     with _building:
@@ -39,7 +42,14 @@ def oracle_for(
             mesh = mesh_in_world(mesh_url, settings, capture_from_world)
             with naming(mesh_url):
                 surface = mesh.vertices, mesh.faces, settings.completeness
-                _last[key] = Oracle(*surface, device, threads, keep_stray=settings.keep_stray, quiet=True)
+                _last[key] = Oracle(
+                    *surface,
+                    device,
+                    threads,
+                    keep_stray=settings.keep_stray,
+                    quiet=True,
+                    coverage_distance=settings.coverage_distance,
+                )
         _last[key].index.threads = threads
         return _last[key]
 

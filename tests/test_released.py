@@ -54,9 +54,10 @@ def test_a_run_scores_the_same_and_trains_on(head):
 
 
 def test_each_folder_takes_its_next_command():
+    assert "0 shards written" in pipeline("export --cache cache --out export")
+    assert "6 shards computed" in pipeline("label --shards data --cache cache")
     assert "0 shards computed, 6 already done" in pipeline("label --shards data --cache cache")
     assert "0 shards computed, 6 already done" in pipeline("cache-evl --shards data --cache cache --evidence-only")
-    assert "0 shards written" in pipeline("export --cache cache --out export")
     for folder in ("cache", "export"):
         assert "fitting one" not in pipeline(f"train-from-cache --cache {folder} --out new-{folder} --epochs 1")
     pipeline("report --cache cache --run runs/sightline --out report.html --snippets 2")
@@ -123,3 +124,14 @@ def test_states_stay_but_are_not_judged(folder):
 def test_states_that_outlived_their_labels_do_not_count():
     assert len(open_cache("stale-states")) == 2
     assert "unused: 1 units" in pipeline("status --cache stale-states")
+
+
+@pytest.mark.parametrize(("folder", "shards"), [("cache", "data"), ("with-states", "data/1 data/2")])
+def test_labelling_again_adds_coverage_and_changes_nothing_else(folder, shards):
+    before = {key: dict(sample) for key, sample in open_cache(folder).items()}
+    assert "run `pipeline label` again" in pipeline(f"fit-binner --cache {folder} --metric coverage", status=1)
+    for some in shards.split():
+        pipeline(f"label --shards {some} --cache {folder}")
+    after = open_cache(folder)
+    np.testing.assert_equal({key: {name: after[key][name] for name in before[key]} for key in after}, before)
+    assert all(after[key]["coverage_gain"].max() > 0 for key in after if not after.is_state(key))

@@ -191,6 +191,12 @@ def lowest_bit(site: _Site, number: Any) -> Any:
     return _llvm(site.builder, "cttz.i64", ir.IntType(64), site.number(number, types.int64), ir.IntType(1)(0))
 
 
+@_primitive(types.int64)
+def bit_count(site: _Site, number: Any) -> Any:
+    """The number of set bits."""
+    return site.builder.ctpop(site.number(number, types.int64))
+
+
 @_primitive(types.float32)
 def lane_min(site: _Site, vector: Any) -> Any:
     """The least lane."""
@@ -217,13 +223,3 @@ def flagged(site: _Site, flags: Any, offset: Any, flag: Any) -> Any:
     return builder.icmp_unsigned(
         "!=", builder.and_(values, _repeat(builder, site.number(flag, types.int32))), _INTS(None)
     )
-
-
-@_primitive(types.int64)
-def pack(site: _Site, array: Any, offset: Any, vector: Any, chosen: Any) -> Any:
-    """Write the chosen lanes side by side and return their number. All sixteen places may be overwritten."""
-    builder = site.builder
-    unused_lanes = _FLOATS(ir.Undefined)  # With any defined value, LLVM aborts on processors that lack AVX-512.
-    packed = _llvm(builder, "experimental.vector.compress.v16f32", _FLOATS, vector[0], chosen[0], unused_lanes)
-    builder.store(packed, site.address(array, offset, _FLOATS), align=4)
-    return builder.ctpop(site.bits(chosen[0]))

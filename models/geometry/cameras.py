@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -32,6 +32,11 @@ class Camera(ABC):
         """(H, W, 3): `unproject` of every pixel's centre."""
         v, u = np.mgrid[: self.height, : self.width]
         return self.unproject(np.stack([u, v], axis=-1))
+
+    def points_of(self, depth: np.ndarray) -> np.ndarray:
+        """The camera-frame points (Q, 3) of a depth map (H, W), row by row, without its pixels of 0."""
+        hit = np.flatnonzero(depth)
+        return kept_rays(self).reshape(-1, 3).take(hit, axis=0) * depth.take(hit)[:, None]
 
     def unproject(self, pixels: np.ndarray) -> np.ndarray:
         """Pixels (..., 2) to camera-frame rays (..., 3), scaled to z = 1; NaN where the lens sees nothing."""
@@ -75,6 +80,12 @@ class Camera(ABC):
 
     def _in_view(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
         return (u >= 0) & (u <= self.width - 1) & (v >= 0) & (v <= self.height - 1)
+
+
+@lru_cache(maxsize=8)
+def kept_rays(camera: Camera) -> np.ndarray:
+    """`rays`, computed once and never to be changed."""
+    return camera.rays()
 
 
 @dataclass(frozen=True)

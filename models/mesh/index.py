@@ -9,6 +9,7 @@ from pipeline.models.errors import InputError
 from pipeline.models.geometry import checks
 from pipeline.models.geometry.cameras import Camera
 from pipeline.models.mesh import queries
+from pipeline.models.mesh.rendering import SCRATCH_ROWS, render_tiles
 from pipeline.models.mesh.surface import distinct_faces
 from pipeline.models.mesh.tiles import FAR, NEAR, Tiles, tiles_of
 from pipeline.models.mesh.tree import aligned, build_tree
@@ -28,7 +29,7 @@ class MeshIndex:
         self, vertices: ArrayLike, faces: ArrayLike, threads: int | None = None, distinct: bool = False
     ) -> None:
         vertices, self.faces = checks.mesh(vertices, faces)
-        self.threads = threads
+        self.threads, self.is_distinct = threads, distinct
         self.origin = np.median(vertices[:: len(vertices) // 1000 + 1], axis=0)
         self.vertices = self.local(vertices)
         self.bounds = np.array([[column.min() for column in vertices.T], [column.max() for column in vertices.T]])
@@ -86,22 +87,20 @@ class MeshIndex:
         depths, faces = np.empty(shape, np.float32), np.empty(shape, np.int32)
 
         def render_view(view: int) -> None:
-            hit_faces = np.empty((len(tiles.rays), LANES), np.int32)
-            depths[view] = tiles.image(self._render(poses[view], tiles, hit_faces))
+            hit_faces = np.full((len(tiles.rays), LANES), -1, np.int32)
+            depths[view] = tiles.image(self.render_tiles(poses[view], tiles, hit_faces))
             faces[view] = tiles.image(hit_faces)
 
         thread_map(render_view, range(len(poses)), self.threads)
         return depths, faces
 
-    def see(self, local_pose: np.ndarray, tiles: Tiles, points: np.ndarray) -> int:
-        """Fill `points` (pixels, 3) with the local points that one view sees, and return their number."""
-        depths = self._render(local_pose, tiles, np.empty((0, LANES), np.int32))
-        return queries.unproject_tiles(local_pose, tiles.rays, depths, np.empty((3, LANES), np.float32), points)
-
-    def _render(self, pose: np.ndarray, tiles: Tiles, faces: np.ndarray) -> np.ndarray:
-        depths, scratch = np.empty((len(tiles.rays), LANES), np.float32), aligned((queries.FACING_ROWS, LANES))
-        rays = tiles.rays, tiles.windows, tiles.near
-        queries.render_tiles(self._walk(), self.corners, self.tree.members, pose, rays, scratch, (depths, faces))
+    def render_tiles(self, local_pose: np.ndarray, tiles: Tiles, faces: np.ndarray | None = None) -> np.ndarray:
+        """The depths (tiles, 16) of one view. `faces` of that shape gets those that are hit."""
+        depths = np.empty((len(tiles.rays), LANES), np.float32)
+        mesh = self.corners, self.tree.members.view(np.float32), self.tree.sizes
+        out = depths, depths[:0] if faces is None else faces.view(np.float32)
+        rays, scratch = (tiles.rays, tiles.blocks, tiles.windows, tiles.near), aligned((SCRATCH_ROWS, LANES))
+        render_tiles(self._walk(), mesh, local_pose, rays, scratch, out)
         return depths
 
     def _walk(self) -> tuple[np.ndarray, ...]:

@@ -99,6 +99,32 @@ def may_be_nearest(low: Any, high: Any, reach2: Any, anchor: Any, point: Any) ->
     return undominated & (box_distance2(low, high, point) < reach2)
 
 
+def boxes_distance2(low: Any, high: Any, other: Any) -> Any:
+    above, below = minus(other[0], high), minus(low, other[1])
+    gap = max(max(above[0], below[0]), ZERO), max(max(above[1], below[1]), ZERO), max(max(above[2], below[2]), ZERO)
+    return dot(gap, gap)
+
+
+def squares_to_beat(corner: Any, anchor: Any) -> Any:
+    """Along each axis; a little more, so that rounding never drops the anchor's own patch."""
+    x, y, z = minus(corner, anchor)
+    return x * x * ROUNDING + TINY, y * y * ROUNDING + TINY, z * z * ROUNDING + TINY
+
+
+def _along_axis(low: Any, high: Any, low_to_beat: Any, high_to_beat: Any, first: Any, last: Any) -> Any:
+    """The gap between two spans, and the most by which a place in the second beats the anchor at the first's ends."""
+    under, over = low - min(max(low, first), last), min(max(high, first), last) - high
+    return max(max(under, over), ZERO), max(low_to_beat - under * under, high_to_beat - over * over)
+
+
+def may_hold_nearest(low: Any, high: Any, reach2: Any, to_beat: Any, patch: Any) -> Any:
+    """`may_be_nearest` for any point in the box `patch`. A difference of squared distances is a sum over the axes."""
+    gap_x, lead_x = _along_axis(low[0], high[0], to_beat[0][0], to_beat[1][0], patch[0][0], patch[1][0])
+    gap_y, lead_y = _along_axis(low[1], high[1], to_beat[0][1], to_beat[1][1], patch[0][1], patch[1][1])
+    gap_z, lead_z = _along_axis(low[2], high[2], to_beat[0][2], to_beat[1][2], patch[0][2], patch[1][2])
+    return (lead_x + lead_y + lead_z >= ZERO) & (gap_x * gap_x + gap_y * gap_y + gap_z * gap_z < reach2)
+
+
 def box_entry(low: Any, high: Any, origin: Any, inverse: Any, limit: Any) -> Any:
     """Where a ray enters a box, in lengths of its direction; infinity if it does not before `limit`."""
     a, b = minus(low, origin), minus(high, origin)

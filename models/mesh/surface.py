@@ -12,6 +12,8 @@ PIECES_ACROSS = 300
 
 _LONGEST_WHOLE_FACE = 1.7
 _MOST_STRIPS = 4096
+_R2_STEPS = (0.7548776662466927, 0.5698402909980532)
+"""Multiples of these fill the unit square evenly."""
 
 
 def distinct_faces(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
@@ -22,12 +24,19 @@ def distinct_faces(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     return faces.compress(_areas(vertices, faces) > 0, 0)
 
 
-def pieces(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The centres (K, 3) and areas (K,) of the pieces, in float32."""
-    side = np.sqrt(_areas(vertices, faces).sum()) / PIECES_ACROSS
-    found = np.empty((0, 4), np.float32)
-    found = np.empty((_split(vertices, faces, side, found), 4), np.float32)
-    _split(vertices, faces, side, found)
+def usual_side(vertices: np.ndarray, faces: np.ndarray) -> float:
+    """Of the pieces that completeness is averaged over."""
+    return float(np.sqrt(_areas(vertices, faces).sum())) / PIECES_ACROSS
+
+
+def pieces(vertices: np.ndarray, faces: np.ndarray, side: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The centres (K, 3) and areas (K,) of the pieces, in float32.
+
+    With a `side` of their own, each is given by some point in it instead: rows of centres would line up with edges.
+    """
+    how = vertices, faces, side or usual_side(vertices, faces), side is not None
+    found = np.empty((_split(*how, np.empty((0, 4), np.float32)), 4), np.float32)
+    _split(*how, found)
     return np.ascontiguousarray(found[:, :3]), found[:, 3]
 
 
@@ -67,8 +76,14 @@ def _emit(out: np.ndarray, count: int, foot: tuple, x: tuple, y: tuple, along: f
     return count + 1
 
 
+@inlined
+def _share_across(inner: float, outer: float, share_of_area: float) -> float:
+    """Where to cut a trapezoid with these two heights."""
+    return share_of_area * (inner + outer) / (inner + np.sqrt(inner**2 + (outer**2 - inner**2) * share_of_area))
+
+
 @compiled
-def _split(vertices: np.ndarray, faces: np.ndarray, side: float, out: np.ndarray) -> int:
+def _split(vertices: np.ndarray, faces: np.ndarray, side: float, scattered: bool, out: np.ndarray) -> int:
     """Count the pieces, and write them if `out` has room.
 
     Strips across the longest edge, cut into trapezoids, keep the count in proportion to the area even for slivers.
@@ -91,7 +106,12 @@ def _split(vertices: np.ndarray, faces: np.ndarray, side: float, out: np.ndarray
                 cells = max(1, int((inner + outer) / 2 / side + 0.6))
                 for cell in range(cells):
                     area = abs(width) * (inner + outer) / 2 / cells
-                    count = _emit(out, count, foot, x, y, along, mean_height * (cell + 0.5) / cells, area)
+                    up = mean_height * (cell + 0.5) / cells
+                    if scattered:
+                        across = _share_across(inner, outer, count * _R2_STEPS[0] % 1)
+                        along = width * (strip + across)
+                        up = (inner + (outer - inner) * across) * (cell + count * _R2_STEPS[1] % 1) / cells
+                    count = _emit(out, count, foot, x, y, along, up, area)
     return count
 
 

@@ -1,79 +1,116 @@
 """The oracle's work on the CPU. Every sum runs in one fixed order, so the number of threads changes nothing."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pipeline.models.compute.simd import LANES
 from pipeline.models.compute.threads import spans, thread_map, usable_cores
 from pipeline.models.mesh.index import MeshIndex
+from pipeline.models.mesh.primitives import UNSEEN
 from pipeline.models.mesh.tiles import Tiles
 from pipeline.models.mesh.tree import aligned
-from pipeline.models.oracle.elements import Elements
-from pipeline.models.oracle.sweep import summarise, sweep
+from pipeline.models.oracle.elements import Elements, Measure
+from pipeline.models.oracle.patches import PATCHES_A_TILE, Patches, patches_of_cloud, patches_of_tiles
+from pipeline.models.oracle.sweep import SPARE, summarise, sweep
 
-State = tuple[np.ndarray, np.ndarray]
-
-_PIXELS_A_SWEEP = 250_000
 _POINTS_A_TASK = 4096
 
 
+class Distances(NamedTuple):
+    """Each element's squared distance to the points so far, and the two reaches that `sweep.summarise` sets."""
+
+    squares: np.ndarray
+    reaches2: np.ndarray
+    near_reaches2: np.ndarray
+
+
+class Gains(NamedTuple):
+    """For each view (N,): the `fall` of completeness, the m² newly `covered`, its `hits`, and its points `counted`."""
+
+    fall: np.ndarray
+    covered: np.ndarray
+    hits: np.ndarray
+    counted: np.ndarray
+
+    @classmethod
+    def zeros(cls, views: int) -> "Gains":
+        return cls(np.zeros(views), np.zeros(views), np.zeros(views, np.int64), np.zeros(views, np.int64))
+
+
 class CpuEngine:
-    """Points are float32 and local to the index. A state is each element's squared distance to the points so far."""
+    """Points are float32 and local to the index. A state has the `Distances` of each of the measure's layers."""
 
-    def __init__(self, index: MeshIndex, elements: Elements) -> None:
-        self.index, self.elements = index, elements
+    def __init__(self, index: MeshIndex, measure: Measure) -> None:
+        self.index, self.measure = index, measure
 
-    def empty_state(self) -> State:
-        distances2, reaches2 = aligned(self.elements.weights.shape), aligned(self.elements.tree.children.shape)
-        distances2[:] = self.elements.unseen2
-        summarise(self.elements.tree.children, self.elements.weights, distances2, reaches2)
-        return distances2, reaches2
+    def coverage_alone(self) -> "CpuEngine":
+        return CpuEngine(self.index, self.measure.coverage_alone())
 
-    def copy_state(self, state: State) -> State:
-        distances2, reaches2 = (aligned(array.shape) for array in state)
-        distances2[:], reaches2[:] = state
-        return distances2, reaches2
+    def empty_state(self) -> list[Distances]:
+        state = []
+        for layer in self.measure.layers:
+            distances = Distances(aligned(layer.weights.shape), *aligned((2, *layer.tree.children.shape)))
+            distances.squares[:] = UNSEEN if layer.near_only else self.measure.unseen2
+            for reaches2, value in zip(distances[1:], (distances.squares[0, 0], self.measure.near2), strict=True):
+                np.multiply(layer.tree.boxes[:, -1] == 0, value, out=reaches2)
+            state.append(distances)
+        return state
 
-    def absorb(self, state: State, points: np.ndarray, measure: bool) -> tuple[float, np.ndarray]:
-        """Add points. Returns the new completeness and, with `measure`, their squared distances to the mesh."""
-        distances2 = np.zeros(len(points), np.float32)
+    def copy_state(self, state: list[Distances]) -> list[Distances]:
+        return [Distances(*map(_copied, distances)) for distances in state]
 
-        def work(part: slice | None) -> None:
-            if part is None:
-                self._sweep(state, points, np.zeros(1, np.int64), [len(points)], keep=True)
-            else:
-                distances2[part] = self.index.local_distance2(points[part])
+    def absorb(self, state: list[Distances], points: np.ndarray) -> tuple[float, float]:
+        """Add points. Returns the new completeness, and the m² that they newly cover."""
+        patches, totals = patches_of_cloud(points), []
+        work = self._work(len(patches.boxes))
+        for layer, distances in zip(self.measure.layers, state, strict=True):
+            covered = self._sweep(layer, distances, patches, work, layer.near_only, keep=True)[1]
+            totals.append(summarise(layer.tree.children, layer.weights, tuple(distances), self.measure.near2))
+        return totals[0], covered
 
-        thread_map(work, [None, *spans(len(points) if measure else 0, _POINTS_A_TASK)], self.index.threads)
-        return summarise(self.elements.tree.children, self.elements.weights, *state), distances2
+    def distances2(self, points: np.ndarray) -> np.ndarray:
+        """(P,) from the points to the mesh."""
+        parts = spans(len(points), _POINTS_A_TASK)
+        found = thread_map(lambda part: self.index.local_distance2(points[part]), parts, self.index.threads)
+        return np.concatenate([np.empty(0, np.float32), *found])
 
-    def gains(self, state: State, poses: np.ndarray, tiles: Tiles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each view (N,): how far it would lower completeness, its pixels that hit, and its points that count."""
-        gains, (hits, counts) = np.zeros(len(poses)), np.zeros((2, len(poses)), np.int64)
-        room, crop = (len(tiles.rays) + 1) * LANES, self.elements.crop
+    def gains(self, state: list[Distances], poses: np.ndarray, tiles: Tiles, coverage_alone: bool) -> Gains:
+        gains, crop = Gains.zeros(len(poses)), self.measure.crop_rows
+        layers = list(zip(self.measure.layers, state, strict=True))[-1 if coverage_alone else 0 :]
 
-        def work(views: slice) -> None:
-            starts = np.arange(views.stop - views.start) * room
-            points = np.empty((len(starts) * room, 3), np.float32)
-            for view, start in enumerate(starts, views.start):
-                hits[view] = counts[view] = self.index.see(poses[view], tiles, points[start:])
-                if crop:
-                    seen = points[start : start + hits[view]]
-                    inside = seen.compress(crop.holds(seen), axis=0)
-                    seen[: len(inside)], counts[view] = inside, len(inside)
-            gains[views] = self._sweep(state, points, starts, counts[views].tolist(), keep=False)
+        def score(views: slice) -> None:
+            room = Patches.room_for(PATCHES_A_TILE * len(tiles.rays))
+            work = self._work(len(room.boxes))
+            for view, pose in enumerate(poses[views], views.start):
+                depths = self.index.render_tiles(pose, tiles)
+                count, gains.hits[view], gains.counted[view] = patches_of_tiles(pose, tiles.rays, depths, crop, *room)
+                for layer, distances in layers:
+                    near_only = coverage_alone or layer.near_only
+                    fall, gains.covered[view] = self._sweep(layer, distances, room.first(count), work, near_only)
+                    gains.fall[view] += 0 if near_only else fall
 
         threads = self.index.threads or usable_cores()
-        rounds = -(-len(poses) // (threads * max(1, _PIXELS_A_SWEEP // room)))
-        thread_map(work, spans(len(poses), max(1, -(-len(poses) // max(1, rounds * threads)))), threads)
-        return gains, hits, counts
-
-    def _sweep(self, state: State, points: np.ndarray, starts: np.ndarray, sizes: list[int], keep: bool) -> np.ndarray:
-        tree, levels = self.elements.tree, self.elements.tree.depth + 1
-        lists, flags = np.empty((2, levels * (len(points) + LANES)), np.int32)
-        lists[: len(points)] = np.arange(len(points), dtype=np.int32)
-        counts, gains = np.zeros((levels, len(starts)), np.int64), np.zeros(len(starts))
-        counts[0] = sizes
-        work = lists, flags, counts, np.zeros(levels, np.int64), np.zeros(levels, np.int64)
-        elements = tree.boxes, tree.children, self.elements.shapes, self.elements.weights
-        sweep(elements, state, (points, starts), work, keep, gains)
+        thread_map(score, spans(len(poses), max(1, len(poses) // (1 if threads == 1 else 4 * threads))), threads)
         return gains
+
+    def _work(self, patches: int) -> tuple[np.ndarray, ...]:
+        levels = max(layer.tree.depth for layer in self.measure.layers) + 1
+        lists_and_flags = np.empty((2, levels * (patches + SPARE)), np.int32)
+        return *lists_and_flags, *np.empty((3, levels), np.int64), aligned((3, LANES))
+
+    def _sweep(
+        self, layer: Elements, distances: Distances, patches: Patches, work: tuple, near_only: bool, keep: bool = False
+    ) -> tuple[float, float]:
+        if not len(patches.boxes):
+            return 0.0, 0.0
+        elements = layer.tree.boxes, layer.tree.children, layer.shapes, layer.weights
+        state = distances.squares, distances.near_reaches2 if near_only else distances.reaches2
+        fall, covered = sweep(elements, state, tuple(patches), work, self.measure.near2, near_only, keep)
+        return fall, covered * layer.area
+
+
+def _copied(array: np.ndarray) -> np.ndarray:
+    twin = aligned(array.shape)
+    twin[:] = array
+    return twin

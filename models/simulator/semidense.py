@@ -3,11 +3,10 @@
 import numpy as np
 from numpy.random import Generator
 
-from pipeline.models.geometry.cameras import Fisheye624
+from pipeline.models.geometry.cameras import Fisheye624, kept_rays
 from pipeline.models.geometry.poses import invert, transform
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.simulator.noise import measure
-from pipeline.models.simulator.shading import lens_rays
 
 _FAINTEST_EDGE = 7
 _TYPICAL_EDGE_SHARE = 0.09
@@ -23,8 +22,8 @@ class PointTracker:
 
     def __init__(self, rng: Generator, index: MeshIndex, lens: Fisheye624, rows_per_frame: int) -> None:
         self._rng, self._index, self._lens, self._rows_per_frame = rng, index, lens, rows_per_frame
-        self._rays = lens_rays(lens).reshape(-1, 3)
-        seen = np.isfinite(lens_rays(lens)[..., 0])
+        self._rays = kept_rays(lens).reshape(-1, 3)
+        seen = np.isfinite(kept_rays(lens)[..., 0])
         self._has_neighbours = np.pad(seen[:-1, :-1] & seen[1:, :-1] & seen[:-1, 1:], (0, 1)).ravel()[: -lens.width]
         self._points: list[np.ndarray] = []
         self._inv_dist_std: list[np.ndarray] = []

@@ -1,11 +1,9 @@
 """Colour images from rendered depths and faces."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from pipeline.models.compute.jit import compiled
-from pipeline.models.geometry.cameras import Fisheye624
+from pipeline.models.geometry.cameras import Fisheye624, kept_rays
 from pipeline.models.geometry.poses import rigid
 from pipeline.models.mesh.faces import Faces
 from pipeline.models.simulator.scenes import Scene
@@ -34,7 +32,7 @@ class Shader:
         pose = self.pattern_from_world @ world_from_camera
         _shade(
             pose,
-            lens_rays(lens),
+            kept_rays(lens),
             lens.params[0],
             depth,
             face,
@@ -45,11 +43,6 @@ class Shader:
             image,
         )
         return image
-
-
-@lru_cache(maxsize=4)
-def lens_rays(lens: Fisheye624) -> np.ndarray:
-    return lens.rays()
 
 
 @compiled

@@ -45,6 +45,14 @@ applied_transform_option = click.option(
     type=click.Choice(["keep", "undo"]),
     help="For a transforms.json that has one: take its poses as written, or in their original world.",
 )
+coverage_distance_option = click.option(
+    "--coverage-distance", type=float, metavar="METRES", help="How far a point covers the surface.  [default: 0.05]"
+)
+metric_option = click.option(
+    "--metric",
+    type=click.Choice(["rri", "coverage"]),
+    help="What makes a view good: RRI, or the m² that it newly covers.  [default: the run's or binner's own, else rri]",
+)
 device_option = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True, help="Where to compute."
 )

@@ -4,6 +4,7 @@ import click
 
 from pipeline.commands.options import (
     applied_transform_option,
+    coverage_distance_option,
     device_option,
     echo_json,
     example,
@@ -21,6 +22,7 @@ from pipeline.terminal import TERMINAL
 @click.option("--cameras", required=True, metavar="FILE", help="The views, as nerfstudio's transforms.json.")
 @applied_transform_option
 @click.option("--completeness", type=click.Choice(["surface", "faces"]), default="surface", show_default=True)
+@coverage_distance_option
 @click.option(
     "--box", type=float, nargs=6, metavar="X Y Z X Y Z", help="Take the error only between these two corners."
 )
@@ -50,9 +52,18 @@ def command(
     if as_json:
         echo_json({name: np.asarray(value).tolist() for name, value in vars(scores).items()})
         return
-    click.echo(f"{'view':>6} {'RRI':>9} {'accuracy m²':>13} {'completeness m²':>16} {'pixels':>8}")
+    click.echo(
+        f"{'view':>6} {'RRI':>9} {'accuracy m²':>13} {'completeness m²':>16} {'pixels':>8} {'coverage gain m²':>17}"
+    )
     click.echo(f"{'before':>6} {'':>9} {scores.accuracy_before:13.6g} {scores.completeness_before:16.6g}")
-    rows = zip(scores.rri, scores.accuracy_after, scores.completeness_after, scores.valid_pixels, strict=True)
-    for view, (rri, accuracy, completeness, pixels) in enumerate(rows):
-        click.echo(f"{view:6} {rri:9.5f} {accuracy:13.6g} {completeness:16.6g} {pixels:8}")
+    rows = zip(
+        scores.rri,
+        scores.accuracy_after,
+        scores.completeness_after,
+        scores.valid_pixels,
+        scores.coverage_gain,
+        strict=True,
+    )
+    for view, (rri, accuracy, completeness, pixels, gain) in enumerate(rows):
+        click.echo(f"{view:6} {rri:9.5f} {accuracy:13.6g} {completeness:16.6g} {pixels:8} {gain:17.3f}")
     click.echo(f"The best view is {scores.rri.argmax()}." if scores.rri.max() > 0 else "No view lowers the error.")

@@ -16,7 +16,7 @@ def label_stage(settings: LabelSettings, meshes_dir: str | None, device: str, re
         settings.described(),
         partial(_label, settings, reading, device),
         meshes_dir=meshes_dir,
-        arrays=schema.names(made_by="own module", optional=False),
+        arrays=schema.names(role="label", optional=False),
         history=settings.history,
         reading=reading,
         has_stray=partial(_has_stray, settings),

@@ -10,7 +10,7 @@ from pipeline.models.settings import Settings
 
 Point = tuple[float, float, float]
 
-_LATER_SETTINGS = ("keep_stray", "mesh_stated")
+_LATER_SETTINGS = ("keep_stray", "mesh_stated", "coverage_distance")
 """The first release had none of these, and its labels are those of their defaults."""
 
 
@@ -50,6 +50,7 @@ class LabelSettings(Settings):
 
     seed: int = 0
     completeness: Literal["surface", "faces"] = "surface"
+    coverage_distance: float = Field(0.05, ge=0.001, le=10)
     history: bool = False
     store_depth: bool = False
     reference_frame: int = -1

@@ -86,7 +86,7 @@ def make_agenda(
         if url in by_url and by_url[url].shard.digest not in owners:
             agenda.outdated.append((by_url[url], _changed(url)))
         candidates = by_digest.get(source.digest, []) if source else []
-        before, history = earlier.get(url, Earlier()), None
+        before, history, incomplete = earlier.get(url, Earlier()), None, None
         if candidates:
             history = history_digest([sources.get(x) or identify(x) for x in before.shards], before.interleaved)
         for unit in (unit for unit in candidates if unit.fingerprint in settings.variants):
@@ -99,8 +99,10 @@ def make_agenda(
                 if agenda.done[url] != unit:
                     agenda.amended.append(agenda.done[url])
                 break
+            elif unit.fingerprint in enough and not unit.partial:
+                incomplete = unit
         else:
-            agenda.tasks.append(Task(url, source, before))
+            agenda.tasks.append(Task(url, source, before, incomplete))
     named = {by_url[url].shard.digest for url in shards if url in by_url} | owners.keys()
     agenda.unnamed = [unit for digest, unit in catalog.units.items() if digest not in named]
     return agenda

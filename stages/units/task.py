@@ -2,28 +2,36 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+
+import numpy as np
 
 from pipeline.cache import files
 from pipeline.cache.documents import Described
 from pipeline.cache.errors import DataError
-from pipeline.cache.records import UnitResult
+from pipeline.cache.records import Sample, UnitResult
 from pipeline.cache.sources.captures.told import UNTOLD, Reading
 from pipeline.cache.sources.identity import digest_input, stat_input
 from pipeline.cache.sources.registry import find_mesh
-from pipeline.cache.store.unit import InputFile, inputs_digest
+from pipeline.cache.store.reader import StoredSample
+from pipeline.cache.store.unit import InputFile, Unit, inputs_digest
 from pipeline.cache.store.writer import commit
 from pipeline.stages.observe.earlier import Earlier
 
 
 @dataclass(frozen=True)
 class Task:
-    """A shard to do. `source` is there if the agenda has hashed it; `earlier` are the shards of its history."""
+    """A shard to do. `source` is there if the agenda has hashed it; `earlier` are the shards of its history.
+
+    `incomplete` is its stored unit, if that is right but lacks a label that was added since.
+    """
 
     shard: str
     source: InputFile | None = None
     earlier: Earlier = field(default_factory=Earlier)
+    incomplete: Unit | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,8 @@ def run_task(cache: str, stage: Stage, started: float, replacing: Described | No
     for source in (shard, *earlier, *meshes.values()):
         if identify(source.url, source, stage.reading).digest != source.digest:
             raise DataError(f"{source.url} changed while it was being read; run again when it is complete")
+    if task.incomplete and _keep_stored(cache, stage.name, task.incomplete, result):
+        started = task.incomplete.started
     commit(
         cache,
         stage.name,
@@ -101,3 +111,20 @@ def run_task(cache: str, stage: Stage, started: float, replacing: Described | No
         replacing=replacing,
     )
     return inputs_digest(shard, meshes, history, result.left_out)
+
+
+def _keep_stored(cache: str, stage: str, unit: Unit, result: UnitResult) -> bool:
+    """Put the stored arrays into `result` if they are of the same views, so that binners, runs and states stay good."""
+    with suppress(DataError):
+        stored = {key: dict(StoredSample(cache, key, {stage: unit})) for key in unit.keys}
+        if stored.keys() == result.samples.keys() and all(
+            _same_views(x, result.samples[key]) for key, x in stored.items()
+        ):
+            result.samples = {key: sample | stored[key] for key, sample in result.samples.items()}
+            return True
+    return False
+
+
+def _same_views(old: Sample, new: Sample) -> bool:
+    before, after = old["world_from_camera"], new["world_from_camera"]
+    return before.shape == after.shape and np.allclose(before, after, rtol=0, atol=1e-9)

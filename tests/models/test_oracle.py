@@ -43,7 +43,7 @@ def test_score_matches_pytorch3d(shared_data, name):
     )
     found = json.loads(run_score(mesh, points, cameras, "--completeness", "faces", "--json").stdout)
     expected = json.loads((shared_data / "oracle" / name / "expected.json").read_text())
-    assert found.keys() == expected.keys() and found["valid_pixels"] == expected["valid_pixels"]
+    assert found.keys() == {*expected, "coverage_gain"} and found["valid_pixels"] == expected["valid_pixels"]
     np.testing.assert_allclose(found["rri"], expected["rri"], atol=1e-5)
     for term, values in expected.items():
         np.testing.assert_allclose(found[term], values, rtol=1e-4)

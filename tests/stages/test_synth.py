@@ -27,7 +27,7 @@ from pipeline.models.simulator.materials import Material, blank
 from pipeline.models.simulator.noise import measure
 from pipeline.models.simulator.recording import record
 from pipeline.models.simulator.scenes import Scene
-from pipeline.models.simulator.shading import SKY, Shader, cell_tone, in_patch, lens_rays
+from pipeline.models.simulator.shading import SKY, Shader, cell_tone, in_patch, kept_rays
 from pipeline.models.simulator.shapes import area_vectors, box, tessellate
 from pipeline.models.simulator.walks import random_walk
 from pipeline.stages.observe.reading import read_shard
@@ -183,7 +183,7 @@ def test_shading_equals_its_plain_twin(bare_room):
     turn = np.array([[np.cos(0.3), np.sin(0.3), 0], [-np.sin(0.3), np.cos(0.3), 0], [0, 0, 1]])
     lens, pose, shader = aria.RGB_LENS.scaled(0.2), look([2, 2, 2.5], 0.7, -0.3), Shader(scene)
     (depth,), (face,) = index.render(pose[None], lens)
-    rays, expected = lens_rays(lens), np.zeros((48, 48, 3))
+    rays, expected = kept_rays(lens), np.zeros((48, 48, 3))
     expected[np.isfinite(rays[..., 0])] = SKY
     for pixel in zip(*np.nonzero(face >= 0), strict=True):
         colour, other, cell, patches = map(np.array, scene.materials[scene.face_material[face[pixel]]])

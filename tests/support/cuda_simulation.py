@@ -24,9 +24,13 @@ for completeness, size, region in (
     ("faces", 9, corner),
 ):
     vertices, faces, points, poses = clutter(3, faces=size, points=12, views=2)
-    on_cpu, on_gpu = (Oracle(vertices, faces, completeness, device).begin(points, region) for device in ("cpu", "cuda"))
+    oracles = [Oracle(vertices, faces, completeness, device, coverage_distance=3) for device in ("cpu", "cuda")]
+    on_cpu, on_gpu = (oracle.begin(points, region) for oracle in oracles)
     expected, found = on_cpu.score(poses, camera), copy.copy(on_gpu).score(poses, camera)
     assert (expected.rri.max() > 0.01 or region is corner) and 0 < expected.valid_pixels.sum() < 24
     for name, value in vars(expected).items():
         np.testing.assert_allclose(vars(found)[name], value, rtol=1e-4, atol=1e-6, err_msg=name)
+    if not region:
+        gains = [oracle.coverage_gain(points[:0], poses, camera) for oracle in oracles]
+        assert gains[0].any() and np.allclose(*gains, rtol=1e-4)
 print("equal")

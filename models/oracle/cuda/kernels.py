@@ -196,12 +196,13 @@ def hand_down(
 
 @_kernel
 def measure(
-    shapes: Any, weights: Any, distances2: Any, points: Any, pool: Any, spans: Any, keep: bool, gains: Any
+    shapes: Any, weights: Any, distances2: Any, points: Any, pool: Any, spans: Any, near2: float, keep: bool, gains: Any
 ) -> None:
-    """Threads (x) share out the elements for each cloud (y). `gains` (clouds, blocks) gets each block's sum."""
-    sums = cuda.shared.array(WIDEST_BLOCK, np.float64)
+    """Threads (x) share out the elements for each cloud (y). `gains` (2, clouds, blocks) gets each block's two sums of
+    `sweep.sweep`."""
+    sums = cuda.shared.array((2, WIDEST_BLOCK), np.float64)
     first, cloud = cuda.grid(2)
-    gain = 0.0
+    gain = covered = 0.0
     for element in range(first, len(shapes) * LANES, cuda.gridDim.x * cuda.blockDim.x):
         leaf, lane = element // LANES, element % LANES
         start, count = spans[~leaf, cloud, 0], spans[~leaf, cloud, 1]
@@ -215,11 +216,13 @@ def measure(
             for at in range(start, start + count):
                 after = min(geometry.point_distance2(centre, _point(points, pool[at])), after)
         gain += np.float64((before - after) * weights[leaf, lane])
+        if after < near2 <= before:
+            covered += np.float64(weights[leaf, lane])
         if keep:
             distances2[leaf, lane] = after
-    sums[cuda.threadIdx.x] = gain
+    sums[0, cuda.threadIdx.x], sums[1, cuda.threadIdx.x] = gain, covered
     cuda.syncthreads()
     if cuda.threadIdx.x == 0:
         for other in range(1, cuda.blockDim.x):
-            gain += sums[other]
-        gains[cloud, cuda.blockIdx.x] = gain
+            gain, covered = gain + sums[0, other], covered + sums[1, other]
+        gains[0, cloud, cuda.blockIdx.x], gains[1, cloud, cuda.blockIdx.x] = gain, covered

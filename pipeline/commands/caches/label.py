@@ -8,6 +8,7 @@ from pipeline.commands.inputs import Inputs, input_options
 from pipeline.commands.options import (
     cache_option,
     compute_options,
+    coverage_distance_option,
     device_option,
     example,
     mesh_options,
@@ -40,6 +41,7 @@ WORKER_GB = 4.0
     type=click.Choice(["surface", "faces"]),
     help="Weigh the mesh by area, or each face alike.  [default: surface]",
 )
+@coverage_distance_option
 @click.option(
     "--target-box", type=float, nargs=6, metavar="X Y Z X Y Z", help="Take the error only between these corners."
 )
@@ -64,7 +66,7 @@ def command(
     config: Config,
     **flags: Any,
 ) -> None:
-    """Draw candidate views for each snippet, and store how much each would improve the reconstruction (RRI).
+    """Draw candidate views for each snippet, and store what each would add: its RRI and its coverage gain.
 
     Shards that are done are skipped. How candidates are drawn and pruned is set in the configuration file.
     """
