@@ -55,6 +55,7 @@ class Snippet:
     may lie `on_their_side`: a quarter turn anticlockwise. `digest` is that of the poses and points. A scene
     that names no `building` is one of its own. A snippet that was cut from a capture has `capture_from_world` (4, 4),
     which turns and scales back into the capture's own world, and `notes` for the user on how that was read.
+    One that is a single view of a mesh has its `depth` map, at the size of the candidates' camera.
     """
 
     key: str
@@ -73,6 +74,7 @@ class Snippet:
     building: str = ""
     capture_from_world: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    depth: np.ndarray | None = None
 
     @property
     def is_captured(self) -> bool:

@@ -19,11 +19,14 @@ if TYPE_CHECKING:
     from pipeline.models.interop.pytorch3d import to_pytorch3d as to_pytorch3d
     from pipeline.models.oracle.elements import Region as Region
     from pipeline.models.oracle.oracle import Oracle as Oracle
+    from pipeline.stages.judge.evaluate import evaluate as evaluate
     from pipeline.stages.observe.efm3d import from_efm3d as from_efm3d
     from pipeline.stages.observe.efm3d import to_efm3d as to_efm3d
     from pipeline.stages.observe.reading import read_capture as read_capture
     from pipeline.stages.observe.reading import read_shard as read_shard
+    from pipeline.stages.plan.environment import ViewEnv as ViewEnv
     from pipeline.stages.predict.scorer import Scorer as Scorer
+    from pipeline.stages.train.dataset import ViewDataset as ViewDataset
 
 _HOMES = {
     "DataError": "cache.errors",
@@ -34,7 +37,10 @@ _HOMES = {
     "Pinhole": "models.geometry.cameras",
     "Region": "models.oracle.elements",
     "Scorer": "stages.predict.scorer",
+    "ViewDataset": "stages.train.dataset",
+    "ViewEnv": "stages.plan.environment",
     "camera_from_array": "models.geometry.cameras",
+    "evaluate": "stages.judge.evaluate",
     "find_captures": "cache.sources.registry",
     "find_shards": "cache.sources.registry",
     "from_efm3d": "stages.observe.efm3d",

@@ -74,7 +74,9 @@ def test_labels_are_computed_as_they_were():
 
 def test_a_plan_gains_a_policy_and_keeps_its_rows():
     before = json.loads(Path("plan/plan.json").read_text())
-    summary = answer("plan --shards data --policy random --steps 2 --out plan")
+    line = "plan --shards data --policy random --steps 2 --out plan"
+    assert 'max_climb was "inf" and is now 0.5' in pipeline(line, status=1)
+    summary = answer(f"{line} --max-climb inf")
     assert list(summary["policies"]) == ["oracle", "coverage", "sightline", "random"]
     after = json.loads(Path("plan/plan.json").read_text())
     for policy, rollouts in before["rollouts"].items():

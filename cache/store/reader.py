@@ -88,11 +88,14 @@ class Cache(Mapping[str, "StoredSample"]):
         """The keys that have all of these arrays."""
         return [key for key in self._keys if _names(self._parts(key)).issuperset(names)]
 
-    def labelled_scenes(self) -> dict[str, list[str]]:
-        """The keys that have labels, by scene. There must be some."""
+    def labelled_scenes(self, label: str = "rri") -> dict[str, list[str]]:
+        """The keys that have this label, by scene. There must be some, and no labelled snippet may lack it."""
         scenes: dict[str, list[str]] = {}
         for key in self.keys_with("rri"):
-            scenes.setdefault(self.scene(key), []).append(key)
+            if label in _names(self._parts(key)):
+                scenes.setdefault(self.scene(key), []).append(key)
+            elif not self.is_state(key):
+                raise DataError(f"{self.url}: snippet {key} has no {label}; run `pipeline label` again, which adds it")
         if not scenes:
             raise DataError(f"{self.url} holds no labels; run `pipeline label` first")
         return scenes

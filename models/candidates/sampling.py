@@ -10,7 +10,9 @@ from pipeline.models.candidates.laws import draw_views
 from pipeline.models.candidates.pruning import RULES, Obstacles, rules_passed
 from pipeline.models.candidates.settings import CandidateSettings, Orientation
 from pipeline.models.errors import InputError
-from pipeline.models.geometry.poses import levelled
+from pipeline.models.geometry.poses import levelled, look
+
+_TURNS_PITCH = np.radians(30)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,19 @@ class Candidates:
         """(3,): how many draws each rule removed, of those that the rules before it left."""
         left = np.logical_and.accumulate(self.passed, axis=1).sum(axis=0)
         return -np.diff(left, prepend=len(self.passed))
+
+    def with_turns(self, world_from_camera: np.ndarray, total: int, rng: np.random.Generator) -> "Candidates":
+        """Made up to `total` by views from where the camera stands, facing any way."""
+        count = max(total - len(self.draw), 0)
+        turns = look(
+            world_from_camera[:3, 3], rng.uniform(-np.pi, np.pi, count), rng.uniform(-1, 1, count) * _TURNS_PITCH
+        )
+        return Candidates(
+            np.concatenate([self.world_from_camera, turns]),
+            np.append(self.draw, len(self.passed) + np.arange(count, dtype=np.int32)),
+            np.concatenate([self.passed, np.ones((count, len(RULES)), bool)]),
+            np.concatenate([self.origin, np.zeros((count, 2), np.uint8)]),
+        )
 
     def require_any(self) -> None:
         """Raise `InputError`, with what each rule removed, if no view survived."""

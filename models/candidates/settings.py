@@ -41,9 +41,9 @@ class ViewLaw(Settings):
             raise ValueError("view_law takes the place of jitter, so set yaw_jitter and pitch_jitter to 0")
         return self
 
-    def all_round(self) -> Self:
-        """Twice the views, on every side and facing any way: what was not seen lies behind the places that were."""
-        everywhere = {"law": "uniform_sphere", "azimuth_span": 360.0, "count": min(2 * self.count, MAX_CANDIDATES)}
+    def all_round(self, times: int) -> Self:
+        """More views, on every side and facing any way: what was not seen lies behind the places that were."""
+        everywhere = {"law": "uniform_sphere", "azimuth_span": 360.0, "count": min(times * self.count, MAX_CANDIDATES)}
         any_way = {} if self.orientation == "target_point" else {"yaw_jitter": 180.0}
         return self.model_copy(update=everywhere | any_way)
 
@@ -77,6 +77,9 @@ class CandidateSettings(ViewLaw):
     def total(self) -> int:
         """The views that all the laws ask for."""
         return sum(law.count for law in self.components)
+
+    def all_round(self, times: int) -> Self:
+        return self.model_copy(update={"mixture": tuple(ViewLaw.all_round(law, times) for law in self.components)})
 
     def sharing(self, count: int) -> Self:
         """The mixture with `count` views in all, shared in its own proportions, and at least one for each law."""

@@ -1,5 +1,8 @@
 """Without a mesh: which places a walk has shown to be on this side of every wall."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 
 _SECTORS = 120
@@ -37,22 +40,24 @@ class FloorInSight:
         return (passed > _AGREEMENT * faced) | (nearest < _WALKED)
 
 
-class KnownPoints:
-    """Stands in for the mesh in pruning: views keep clear of the points so far, and out of places not yet seen."""
+@dataclass(frozen=True)
+class KnownSpace:
+    """Stands in for the mesh in pruning: views keep clear of the points so far, and out of places not yet seen.
 
-    def __init__(self, points: np.ndarray, floor: FloorInSight, margin: float) -> None:
-        from scipy.spatial import KDTree
+    `to_points(places, limit)` gives distances, and `is_free(places)` tells which were seen to be free.
+    """
 
-        self._tree, self._floor, self._margin = KDTree(points), floor, margin
+    to_points: Callable[[np.ndarray, float], np.ndarray]
+    is_free: Callable[[np.ndarray], np.ndarray]
 
     def distance(self, points: np.ndarray, limit: float = np.inf) -> np.ndarray:
-        return self._tree.query(points, distance_upper_bound=limit)[0]
+        return self.to_points(points, limit)
 
     def cast(self, origin: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A blank wall has no points, so a way is blocked unless the cameras saw past all of it."""
         steps = min(int(np.linalg.norm(directions, axis=1).max() / _PATH_STEP) + 1, 100)
         way = np.linspace(origin, origin + directions, steps + 1)[1:]
-        is_free = self._floor.holds(way.reshape(-1, 3), self._margin).reshape(steps, -1).all(axis=0)
+        is_free = self.is_free(way.reshape(-1, 3)).reshape(steps, -1).all(axis=0)
         return np.where(is_free, np.inf, 0), np.full(len(directions), -1)
 
 

@@ -1,4 +1,4 @@
-"""Ordinal classes of RRI with equal counts. A label's class is the number of edges at or below it, in float64."""
+"""Ordinal classes of gain with equal counts. A label's class is the number of edges at or below it, in float64."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from pipeline.models.errors import InputError
+from pipeline.models.learning.gains import GAINS, Metric
 from pipeline.models.learning.splits import SplitRule
 from pipeline.models.settings import Settings
 
@@ -17,9 +18,15 @@ HISTOGRAM_BARS = 100
 class BinnerSettings(Settings):
     """The [binner] table. With a `stage`, labels are z-scored among snippets that have come equally far."""
 
+    metric: Metric = "rri"
     classes: int = Field(default=15, ge=2, le=1000)
     stage: Literal["none", "views", "points"] = "none"
     stage_groups: int = Field(default=4, ge=1, le=1000)
+
+    @property
+    def label(self) -> str:
+        """The array that is binned."""
+        return GAINS[self.metric].array
 
     def progress_of(self, sample: Mapping[str, np.ndarray]) -> float:
         if self.stage == "none":
@@ -48,13 +55,13 @@ class ProgressGroups(Settings):
             raise ValueError("each group needs a mean and a positive std")
         return self
 
-    def normalise(self, rri: np.ndarray, progress: float | np.ndarray) -> np.ndarray:
+    def normalise(self, gains: np.ndarray, progress: float | np.ndarray) -> np.ndarray:
         group = np.searchsorted(self.edges, progress, side="right")
-        return np.tanh((rri - np.take(self.means, group)) / np.take(self.stds, group))
+        return np.tanh((gains - np.take(self.means, group)) / np.take(self.stds, group))
 
 
 class Binner(Settings):
-    """`edges` and the histogram are of RRI, or of its normalised value if there are `stages`; the bin means of RRI."""
+    """`edges` and the histogram are of the gain, or of its normalised value if there are `stages`; not so the means."""
 
     version: int = 1
     settings: BinnerSettings
@@ -80,9 +87,14 @@ class Binner(Settings):
             raise ValueError("the edges must increase, and the counts be positive and add up to sample_count")
         return self
 
-    def classify(self, rri: np.ndarray, progress: float = 0.0) -> np.ndarray:
-        values = np.asarray(rri, np.float64)
+    def classify(self, gains: np.ndarray, progress: float = 0.0) -> np.ndarray:
+        values = np.asarray(gains, np.float64)
         return np.searchsorted(self.edges, self.stages.normalise(values, progress) if self.stages else values, "right")
+
+    @property
+    def scale(self) -> float:
+        """What gains are divided by for the losses, whose weights suit RRI's range of 0 to 1."""
+        return 1.0 if self.settings.metric == "rri" else self.bin_means[-1]
 
     @property
     def priors(self) -> np.ndarray:
@@ -90,23 +102,23 @@ class Binner(Settings):
         return 1 - np.cumsum(self.bin_counts)[:-1] / self.sample_count
 
 
-def fit_bins(rri: np.ndarray, progress: np.ndarray, settings: BinnerSettings, provenance: Provenance) -> Binner:
-    """Fit on the finite ones of the labels `rri` (M,), each with its snippet's `progress` (M,)."""
-    finite = np.isfinite(rri)
-    rri, progress = rri[finite].astype(np.float64), progress[finite]
-    if not len(rri):
+def fit_bins(gains: np.ndarray, progress: np.ndarray, settings: BinnerSettings, provenance: Provenance) -> Binner:
+    """Fit on the finite ones of the labels `gains` (M,), each with its snippet's `progress` (M,)."""
+    finite = np.isfinite(gains)
+    gains, progress = gains[finite].astype(np.float64), progress[finite]
+    if not len(gains):
         raise InputError("the training scenes have no finite label")
-    groups = None if settings.stage == "none" else _fit_groups(rri, progress, settings)
-    values = groups.normalise(rri, progress) if groups else rri
+    groups = None if settings.stage == "none" else _fit_groups(gains, progress, settings)
+    values = groups.normalise(gains, progress) if groups else gains
     edges, tied = class_edges(values, settings.classes)
     classes = np.searchsorted(edges, values, side="right")
-    counts, means, stds = _moments(rri, classes)
+    counts, means, stds = _moments(gains, classes)
     bars, bar_edges = np.histogram(values, HISTOGRAM_BARS)
     return Binner(
         settings=settings,
         num_classes=settings.classes,
         method="ties_apart" if tied else "quantiles",
-        sample_count=len(rri),
+        sample_count=len(gains),
         edges=edges.tolist(),
         bin_counts=counts.tolist(),
         bin_means=means.tolist(),
@@ -151,13 +163,13 @@ def _class_starts(counts: np.ndarray, classes: int) -> Sequence[int]:
     return starts
 
 
-def _fit_groups(rri: np.ndarray, progress: np.ndarray, settings: BinnerSettings) -> ProgressGroups:
+def _fit_groups(gains: np.ndarray, progress: np.ndarray, settings: BinnerSettings) -> ProgressGroups:
     distinct = np.unique(progress)
     if settings.stage == "views" or len(distinct) <= settings.stage_groups:
         edges = (distinct[1:] + distinct[:-1]) / 2  # so a value that was never seen joins the nearest
     else:
         edges = class_edges(progress, settings.stage_groups)[0]
-    _, means, stds = _moments(rri, np.searchsorted(edges, progress, side="right"))
+    _, means, stds = _moments(gains, np.searchsorted(edges, progress, side="right"))
     return ProgressGroups(edges=edges.tolist(), means=means.tolist(), stds=np.maximum(stds, STD_FLOOR).tolist())
 
 

@@ -23,12 +23,12 @@ def focal_loss(logits: Tensor, targets: Tensor, alpha: Tensor | float, gamma: fl
     return -(weight * (gamma * F.logsigmoid(-margin)).exp() * F.logsigmoid(margin)).sum(-1)
 
 
-def ranking_loss(values: Tensor, rri: Tensor, mask: Tensor, sharpness: float) -> Tensor:
-    """Cross-entropy of the softmax over each snippet's `values` (B, N) against shares of RRI ** sharpness.
+def ranking_loss(values: Tensor, gain: Tensor, mask: Tensor, sharpness: float) -> Tensor:
+    """Cross-entropy of the softmax over each snippet's `values` (B, N) against shares of gain ** sharpness.
 
     The mean over the snippets in which any view gains something.
     """
-    gains = rri.clamp_min(0) * mask
+    gains = gain.clamp_min(0) * mask
     best = gains.amax(-1, keepdim=True)
     shares = (gains / best.clamp_min(1e-30)) ** sharpness
     shares = shares / shares.sum(-1, keepdim=True).clamp_min(1)
@@ -36,33 +36,34 @@ def ranking_loss(values: Tensor, rri: Tensor, mask: Tensor, sharpness: float) ->
     return -(shares * log_chances).sum() / (best > 0).sum().clamp_min(1)
 
 
-def regret_loss(values: Tensor, rri: Tensor, mask: Tensor) -> Tensor:
+def regret_loss(values: Tensor, gain: Tensor, mask: Tensor) -> Tensor:
     """The mean regret of choosing at random by the softmax over each snippet's `values` (B, N)."""
     chances = values.masked_fill(~mask, -1e30).softmax(-1)
-    return (rri.masked_fill(~mask, -1e30).amax(-1) - (chances * rri).sum(-1)).mean()
+    return (gain.masked_fill(~mask, -1e30).amax(-1) - (chances * gain).sum(-1)).mean()
 
 
 class Objective(nn.Module):
-    """The weighted sum of the losses that the settings ask for. Batches need `mask`, `rri` and `label`."""
+    """The weighted sum of the losses that the settings ask for. Batches need `mask`, `gain` and `label`."""
 
     priors: Tensor
 
     def __init__(self, settings: LossSettings, binner: Binner) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.scale = settings, binner.scale
         self.register_buffer("priors", torch.tensor(binner.priors, dtype=torch.float32), persistent=False)
         if settings.auxiliary != "none":
-            steps = np.diff(binner.bin_means).clip(1e-6)
-            self.first_value = nn.Parameter(torch.tensor(binner.bin_means[:1]))
+            means = np.divide(binner.bin_means, self.scale)
+            steps = np.diff(means).clip(1e-6)
+            self.first_value = nn.Parameter(torch.tensor(means[:1], dtype=torch.float32))
             self.raw_steps = nn.Parameter(torch.tensor(np.log(np.expm1(steps)), dtype=torch.float32))
 
     def bin_values(self) -> Tensor:
-        """(K,): the learned RRI of each class, increasing by construction."""
+        """(K,): the learned gain of each class, increasing by construction."""
         return torch.cat([self.first_value, F.softplus(self.raw_steps)]).cumsum(0)
 
     def forward(self, logits: Tensor, batch: Batch, epoch: int) -> tuple[Tensor, Tensor]:
         """The loss to minimise, and the plain CORAL loss of a real candidate, which compares across settings."""
-        settings, mask = self.settings, batch["mask"]
+        settings, mask, gain = self.settings, batch["mask"], batch["gain"] / self.scale
         targets = exceeds(batch["label"], logits.shape[-1])
         weights = shares = mask / mask.sum()
         if blend := settings.coverage_blend * max(0.0, 1 - epoch / settings.coverage_epochs):
@@ -81,11 +82,11 @@ class Objective(nn.Module):
             miss = F.huber_loss if settings.auxiliary == "huber" else F.mse_loss
             floor = min(settings.auxiliary_floor, settings.auxiliary_weight)
             weight = max(settings.auxiliary_weight * settings.auxiliary_decay**epoch, floor)
-            each = each + weight * miss(class_probabilities(logits) @ self.bin_values(), batch["rri"], reduction="none")
+            each = each + weight * miss(class_probabilities(logits) @ self.bin_values(), gain, reduction="none")
         total = (each * weights).sum()
         if settings.ranking_weight:
-            ranking = ranking_loss(logits.mean(-1), batch["rri"], mask, settings.ranking_sharpness)
+            ranking = ranking_loss(logits.mean(-1), gain, mask, settings.ranking_sharpness)
             total = total + settings.ranking_weight * ranking
         if settings.regret_weight:
-            total = total + settings.regret_weight * regret_loss(logits.mean(-1), batch["rri"], mask)
+            total = total + settings.regret_weight * regret_loss(logits.mean(-1), gain, mask)
         return total, (plain.detach() * shares).sum()

@@ -22,22 +22,22 @@ def mid_ranks(values: np.ndarray) -> np.ndarray:
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right") - len(values)) / 2
 
 
-def spearman(scores: np.ndarray, rri: np.ndarray) -> float:
+def spearman(scores: np.ndarray, gains: np.ndarray) -> float:
     """NaN if the labels are constant, so that there is no order to find; 0 if only the scores are."""
-    predicted, true = mid_ranks(scores), mid_ranks(rri)
+    predicted, true = mid_ranks(scores), mid_ranks(gains)
     if not true.any():
         return math.nan
     return float(predicted @ true / math.sqrt((predicted @ predicted) * (true @ true))) if predicted.any() else 0.0
 
 
-def ranking_metrics(scores: np.ndarray, rri: np.ndarray) -> list[float]:
-    """The `RANKING_METRICS` of one snippet. Any candidate with the highest RRI counts as the oracle's best."""
-    best = rri == rri.max()
-    regret = float((rri.max() - rri[scores == scores.max()]).mean(dtype=np.float64))
+def ranking_metrics(scores: np.ndarray, gains: np.ndarray) -> list[float]:
+    """The `RANKING_METRICS` of one snippet. Any candidate with the highest gain counts as the oracle's best."""
+    best = gains == gains.max()
+    regret = float((gains.max() - gains[scores == scores.max()]).mean(dtype=np.float64))
     level = scores[best].max()
     ahead, tied, tied_best = int((scores > level).sum()), int((scores == level).sum()), int(best[scores == level].sum())
     places = [min(max(k - ahead, 0), tied) for k in TOP_K]
-    return [spearman(scores, rri), regret, *(1 - math.comb(tied - tied_best, n) / math.comb(tied, n) for n in places)]
+    return [spearman(scores, gains), regret, *(1 - math.comb(tied - tied_best, n) / math.comb(tied, n) for n in places)]
 
 
 def mean_metrics(rows: np.ndarray) -> dict[str, float | None]:
@@ -48,7 +48,8 @@ def mean_metrics(rows: np.ndarray) -> dict[str, float | None]:
 
 def summarise(rows: np.ndarray, scenes: Sequence[str]) -> dict[str, Any]:
     """`mean_metrics`, and under `intervals` their 95% intervals over scenes."""
-    intervals = {name: scene_interval(column, scenes) for name, column in zip(RANKING_METRICS, rows.T, strict=True)}
+    bounds = (scene_interval(column, scenes) for column in rows.T)
+    intervals = {name: pair and list(pair) for name, pair in zip(RANKING_METRICS, bounds, strict=True)}
     return mean_metrics(rows) | {"intervals": intervals}
 
 

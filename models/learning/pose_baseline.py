@@ -14,6 +14,7 @@ from pipeline.models.learning.metrics import mid_ranks
 
 WAVES = 256
 RIDGE = 30.0
+FITTED_SNIPPETS = 2000
 
 
 def pose_descriptors(sample: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -37,15 +38,15 @@ class PoseBaseline:
 
 
 def fit_pose_baseline(snippets: Iterable[tuple[np.ndarray, np.ndarray]]) -> PoseBaseline:
-    """From each snippet's `pose_descriptors` and RRI. The target is half rank, for order, and half RRI, for regret."""
+    """From snippets' `pose_descriptors` and gains. The target is half rank, for order, and half gain, for regret."""
     rng = random_stream(0, "pose baseline")
     frequencies = (rng.normal(size=(8, WAVES)) * np.geomspace(0.3, 1.5, WAVES)).astype(np.float32)
     gram, moment = RIDGE * np.eye(8 + WAVES), np.zeros(8 + WAVES)
-    for descriptors, rri in snippets:
+    for descriptors, gains in snippets:
         features = _features(descriptors, frequencies)
         features -= features.mean(0)  # only differences within a snippet matter
         gram += features.T @ features
-        moment += (mid_ranks(rri) / len(rri) + rri / max(abs(rri).max(), 1e-6)) @ features
+        moment += (mid_ranks(gains) / len(gains) + gains / max(abs(gains).max(), 1e-6)) @ features
     return PoseBaseline(frequencies, np.linalg.solve(gram, moment))
 
 

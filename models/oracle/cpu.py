@@ -69,6 +69,16 @@ class CpuEngine:
             totals.append(summarise(layer.tree.children, layer.weights, tuple(distances), self.measure.near2))
         return totals[0], covered
 
+    def absorb_views(self, state: list[Distances], poses: np.ndarray, tiles: Tiles) -> None:
+        """Add what these views see."""
+        room, crop = Patches.room_for(PATCHES_A_TILE * len(tiles.rays)), self.measure.crop_rows
+        work = self._work(len(room.boxes))
+        for layer, distances in zip(self.measure.layers, state, strict=True):
+            for pose in poses:
+                count = patches_of_tiles(pose, tiles.rays, self.index.render_tiles(pose, tiles), crop, *room)[0]
+                self._sweep(layer, distances, room.first(count), work, layer.near_only, keep=True)
+            summarise(layer.tree.children, layer.weights, tuple(distances), self.measure.near2)
+
     def distances2(self, points: np.ndarray) -> np.ndarray:
         """(P,) from the points to the mesh."""
         parts = spans(len(points), _POINTS_A_TASK)

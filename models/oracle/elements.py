@@ -118,6 +118,9 @@ class Measure:
     def crop_rows(self) -> np.ndarray:
         return self.crop.rows if self.crop else np.empty((0, 5), np.float32)
 
+    def counted(self, local_points: np.ndarray) -> np.ndarray:
+        return local_points.compress(self.crop.holds(local_points), axis=0) if self.crop else local_points
+
     def coverage_alone(self) -> "Measure":
         return replace(self, layers=(replace(self.layers[-1], near_only=True),))
 

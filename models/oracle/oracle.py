@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol, Self, get_args
 
 import numpy as np
@@ -121,7 +122,7 @@ class Oracle:
         """That part of `score` alone, which is much quicker."""
         engine = self._engine(region)
         state = (alone := engine.coverage_alone()).empty_state()
-        alone.absorb(state, _counted(self.index, engine.measure, _checked(points)))
+        alone.absorb(state, engine.measure.counted(self.index.local(_checked(points))))
         return alone.gains(state, self.index.local_poses(world_from_camera), self.tiles(camera), True).covered
 
     def begin(self, points: ArrayLike = (), region: Region | None = None) -> "Reconstruction":
@@ -154,11 +155,6 @@ def _checked(points: ArrayLike) -> np.ndarray:
     return checks.coordinates("points", points) if np.size(points) else np.empty((0, 3))
 
 
-def _counted(index: MeshIndex, measure: Measure, points: np.ndarray) -> np.ndarray:
-    local = index.local(points)
-    return local.compress(measure.crop.holds(local), axis=0) if measure.crop else local
-
-
 class Reconstruction:
     """A cloud and its distances to the mesh. `accuracy` and `completeness` are its two error terms in m².
 
@@ -168,13 +164,14 @@ class Reconstruction:
 
     def __init__(self, oracle: Oracle, engine: Engine, points: ArrayLike) -> None:
         self.oracle, self._engine, self._state, self._points = oracle, engine, engine.empty_state(), _checked(points)
-        counted = _counted(oracle.index, engine.measure, self._points)
+        counted = engine.measure.counted(oracle.index.local(self._points))
         self.completeness, self.covered = engine.absorb(self._state, counted)
         if oracle.left_out:
             distances2 = oracle.distance(counted + oracle.index.origin) ** 2
         else:
             distances2 = engine.distances2(counted)
         self._summed_error, self.size = float(distances2.sum(dtype=np.float64)), len(counted)
+        self._first_distances2 = distances2
         self._is_empty = not len(self._points)
 
     def __copy__(self) -> Self:
@@ -188,6 +185,22 @@ class Reconstruction:
     @property
     def accuracy(self) -> float:
         return self._summed_error / max(self.size, 1)
+
+    @property
+    def mean_distance(self) -> float:
+        """Metres from a point that counts to the mesh."""
+        return self._first_tallies[0] / max(self.size, 1)
+
+    @property
+    def precision(self) -> float:
+        """The share of the points that lie within the coverage distance of the mesh."""
+        return 1 - self._first_tallies[1] / self.size if self.size else 0.0
+
+    @cached_property
+    def _first_tallies(self) -> tuple[float, int]:
+        """Of the first points: their summed distance, and how many are off. Views add only points on the mesh."""
+        distances = np.sqrt(self._first_distances2, dtype=np.float64)
+        return float(distances.sum()), int((distances >= self.oracle.coverage_distance).sum())
 
     @property
     def error(self) -> float:
@@ -232,7 +245,7 @@ class Reconstruction:
     def add_seen(self, points: np.ndarray) -> None:
         """Take points (Q, 3) that `Oracle.see` gave."""
         self._is_empty &= not len(points)
-        if len(counted := _counted(self.oracle.index, self._engine.measure, points)):
+        if len(counted := self._engine.measure.counted(self.oracle.index.local(points))):
             self.completeness, covered = self._engine.absorb(self._state, counted)
             self.size, self.covered = self.size + len(counted), self.covered + covered
 

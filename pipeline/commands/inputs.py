@@ -47,8 +47,14 @@ def input_options(command: Callable[..., None]) -> Callable[..., None]:
             is_typed = source("captures") == ParameterSource.COMMANDLINE
             if is_typed or source("shards") == ParameterSource.COMMANDLINE:
                 shards, captures = (None, captures) if is_typed else (shards, None)
+        if others.get("mesh"):
+            if ParameterSource.COMMANDLINE in (source("shards"), source("captures")):
+                raise click.UsageError("Give only one of --shards, --captures and --mesh.")
+            shards, captures = "", None
         if (shards is None) == (captures is None):
-            raise click.UsageError("Give one of --shards and --captures.")
+            raise click.UsageError(
+                f"Give one of --shards{', --captures and --mesh' if 'mesh' in others else ' and --captures'}."
+            )
         if shards is not None and ParameterSource.COMMANDLINE in (source("up"), source("scale")):
             raise click.UsageError("--up and --scale are for --captures; a mesh has --mesh-up and --mesh-scale.")
         try:

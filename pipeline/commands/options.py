@@ -86,6 +86,16 @@ def compute_options(command: Callable[..., None]) -> Callable[..., None]:
     return gathered
 
 
+def was_typed(parameter: str) -> bool:
+    return click.get_current_context().get_parameter_source(parameter) == click.core.ParameterSource.COMMANDLINE
+
+
+def require_typed(parameter: str, code: str) -> None:
+    """A configuration file may come from anyone, so it cannot make the command run code."""
+    if not was_typed(parameter):
+        raise click.UsageError(f"{code} is code to import, which only the command line may name")
+
+
 def abridged(lines: Sequence[str], shown: int = 20) -> list[str]:
     return [*lines[:shown], f"and {len(lines) - shown} more"] if len(lines) > shown else list(lines)
 

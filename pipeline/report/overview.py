@@ -7,12 +7,13 @@ import numpy as np
 
 from pipeline.cache.store.reader import Cache
 from pipeline.models.learning.binner import HISTOGRAM_BARS, Binner
+from pipeline.models.learning.gains import GAINS
 from pipeline.report.snippets import spread
 from pipeline.stages.binner.stored import BINNER
 from pipeline.stages.runs.history import Epoch
 from pipeline.stages.wording import counted, extent
 
-BASELINES = {"random": "Random choice", "pose_only": "Pose only", "most_empty": "Most empty view"}
+BASELINES = {"random": "Random choice", "pose_only": "Pose only", "most_empty": "Most empty view", "gain": "Voxel gain"}
 HISTOGRAM_SNIPPETS, CURVE_POINTS = 300, 1000
 
 
@@ -30,7 +31,8 @@ def bins(cache: Cache, keys: Sequence[str], binner: Binner | None) -> dict[str, 
     return {
         "title": f"{binner.num_classes} classes" if binner else "Labels",
         "detail": detail,
-        "axis": "RRI, normalised by stage" if binner and binner.stages else "RRI",
+        "axis": GAINS[binner.settings.metric if binner else "rri"].title
+        + (", normalised by stage" if binner and binner.stages else ""),
         "centres": ((bounds[1:] + bounds[:-1]) / 2).tolist(),
         "counts": counts.tolist(),
         "edges": binner.edges if binner else [],
@@ -59,7 +61,7 @@ def results(summary: Mapping[str, Any], misses: list[dict[str, Any]]) -> dict[st
         "caption": f"split “{summary['split']}”: {counted(summary['snippets'], 'snippet')} of {scenes}",
         "rows": [
             (summary["head"], summary),
-            *((title, summary["baselines"][name]) for name, title in BASELINES.items()),
+            *((title, summary["baselines"][name]) for name, title in BASELINES.items() if name in summary["baselines"]),
         ],
         "misses": misses,
     }

@@ -54,10 +54,10 @@ def write_report(
     binner, scores, misses = None, {}, []
     if run:
         # Imported here because a report without a run needs no torch.
-        from pipeline.stages.judge.evaluate import evaluate
+        from pipeline.stages.judge.evaluate import entrant_of, judge
         from pipeline.stages.runs.checkpoints import LAST, read_checkpoint
 
-        evaluation = evaluate(cache.url, run, split or "test", feedback=replace(feedback, say=notes.append))
+        evaluation = judge(entrant_of(cache, run, "rri", "auto"), split or "test", replace(feedback, say=notes.append))
         last = files.join(run, LAST)
         record = read_checkpoint(last if files.is_folder(run) and files.exists(last) else run).record
         binner, scores = record.binner, evaluation.scores

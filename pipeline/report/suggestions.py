@@ -27,7 +27,7 @@ def write_suggestions(folder: str, ranking: Ranking, top: int | None) -> None:
     claim_file(picture_url, "predict")
     prediction, views = ranking.prediction, ranking.views
     best = prediction.order[:top].tolist()
-    remarks = [{"index": n, "score": prediction.scores[n], "expected_rri": prediction.expected_rri[n]} for n in best]
+    remarks = list(map(prediction.described, best))
     cameras = (views.cameras[n] for n in best)
     write_transforms(views_url, views.world_from_camera[best], *cameras, mark=mark, remarks=remarks)
     with files.writing(picture_url) as file:

@@ -36,10 +36,11 @@ def fit_binner(
     with suppress(DataError):
         stored = BINNER.read(cache_dir).provenance
     rule = split if isinstance(split, SplitRule) else extended_rule(cache, split or _named(stored, feedback), stored)
-    labels = TrainingLabels.of(cache, rule)
+    settings = settings or BinnerSettings()
+    labels = TrainingLabels.of(cache, rule, settings.label)
     _say_split(cache, rule, feedback)
     saved_url = files.join(labels.cache.url, SAVED_LABELS)
-    binner = _fit(labels, settings or BinnerSettings(), feedback, saved_url)
+    binner = _fit(labels, settings, feedback, saved_url)
     BINNER.write(labels.cache.url, binner)
     files.remove(saved_url)
     return binner
@@ -67,7 +68,7 @@ def _say_split(cache: Cache, rule: SplitRule, feedback: Feedback) -> None:
 def binner_for_training(
     cache: Cache, settings: BinnerSettings | None, split: SplitSettings | None, feedback: Feedback
 ) -> Binner:
-    """The cache's binner, or a new one if it has none or one with another class count. Writes nothing.
+    """The cache's binner, or a new one if it has none or one of other classes or another metric. Writes nothing.
 
     The split and whatever `settings` leaves unset are those of the stored binner. A stale one is refused.
     """
@@ -76,18 +77,26 @@ def binner_for_training(
         feedback.say("The cache has no binner; fitting one for this run.")
         rule = rule_for(cache, split)
         _say_split(cache, rule, feedback)
-        return _fit(TrainingLabels.of(cache, rule), settings or BinnerSettings(), feedback)
+        settings = settings or BinnerSettings()
+        return _fit(TrainingLabels.of(cache, rule, settings.label), settings, feedback)
     stored = BINNER.read(cache.url)
     wanted = stored.settings.model_copy(update=settings.model_dump(exclude_unset=True) if settings else {})
-    labels = TrainingLabels.of(cache, rule_for(cache, split, stored.provenance.split))
+    labels = TrainingLabels.of(cache, rule_for(cache, split, stored.provenance.split), stored.settings.label)
     changes = provenance_changes(stored.provenance, labels.provenance)
     changes += differences(
-        stored.settings.model_dump(), wanted.model_dump() | {"classes": stored.num_classes}, "binner"
+        stored.settings.model_dump(),
+        wanted.model_dump() | stored.settings.model_dump(include={"classes", "metric"}),
+        "binner",
     )
     if changes:
         raise InputError(f"{url} is stale: {'; '.join(changes)}. Run `pipeline fit-binner` again, with these settings")
     if wanted == stored.settings:
         return stored
+    if wanted.metric != stored.settings.metric:
+        feedback.say(
+            f"The cache's binner is for {stored.settings.metric}; fitting one of {wanted.metric} for this run."
+        )
+        return _fit(TrainingLabels.of(cache, labels.provenance.split, wanted.label), wanted, feedback)
     feedback.say(f"The cache's binner has {stored.num_classes} classes; fitting one of {wanted.classes} for this run.")
     return _fit(labels, wanted, feedback)
 
@@ -103,15 +112,17 @@ def _fit(labels: TrainingLabels, settings: BinnerSettings, feedback: Feedback, s
         for scene, keys in labels.keys.items():
             if names[scene] not in read:
                 samples = (labels.cache[key] for key in keys)
-                pairs = [np.stack(np.broadcast_arrays(x["rri"], settings.progress_of(x)), axis=1) for x in samples]
+                pairs = [
+                    np.stack(np.broadcast_arrays(x[settings.label], settings.progress_of(x)), axis=1) for x in samples
+                ]
                 read[names[scene]] = np.concatenate(pairs, dtype=np.float64)
             if saved_url and time.monotonic() - saved >= SAVE_EVERY:
                 data = safetensors.numpy.save(read)
                 files.write_bytes(saved_url, files.digest_bytes(data).encode() + data)
                 saved = time.monotonic()
             advance(len(keys))
-    rri, progress = np.concatenate([read[name] for name in names.values()]).T
-    binner = fit_bins(rri, progress, settings, labels.provenance)
+    gains, progress = np.concatenate([read[name] for name in names.values()]).T
+    binner = fit_bins(gains, progress, settings, labels.provenance)
     if binner.method == "ties_apart":
         feedback.say(
             "Many labels are equal (views that gain nothing score 0), so tied values get a class of their own."

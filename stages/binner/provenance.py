@@ -19,10 +19,10 @@ class TrainingLabels:
     provenance: Provenance
 
     @classmethod
-    def of(cls, cache: Cache, split: SplitRule) -> "TrainingLabels":
-        scenes = cache.labelled_scenes()
-        keys = {scene: scenes[scene] for scene in split_scenes(cache.buildings(), split)["train"]}
-        digests = {scene: cache.digest(scene_keys) for scene, scene_keys in keys.items()}
+    def of(cls, cache: Cache, split: SplitRule, label: str) -> "TrainingLabels":
+        scenes = cache.labelled_scenes(label)
+        keys = {scene: scenes[scene] for scene in split_scenes(cache.buildings(), split)["train"] if scene in scenes}
+        digests = {scene: cache.digest(scene_keys, [label]) for scene, scene_keys in keys.items()}
         return cls(cache, keys, Provenance(labels=cache.settings("label") or {}, split=split, scenes=digests))
 
 

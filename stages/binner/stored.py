@@ -5,6 +5,7 @@ from pipeline.cache.documents import Format
 from pipeline.cache.files import Location
 from pipeline.cache.store.reader import Cache
 from pipeline.models.learning.binner import Binner
+from pipeline.models.learning.gains import GAINS, Metric
 from pipeline.models.learning.splits import SplitRule, SplitSettings
 from pipeline.stages.binner.provenance import rule_for
 
@@ -16,6 +17,10 @@ def stored_split(cache: Cache, asked: SplitSettings | None = None) -> SplitRule:
     return rule_for(cache, asked, BINNER.read(cache.url).provenance.split if BINNER.is_in(cache.url) else None)
 
 
+def stored_metric(cache: Cache) -> Metric:
+    return BINNER.read(cache.url).settings.metric if BINNER.is_in(cache.url) else "rri"
+
+
 def plot_binner(binner: Binner, folder: Location) -> str:
     """Draw the labels' histogram with the edges, and return where."""
     from matplotlib.figure import Figure
@@ -24,7 +29,8 @@ def plot_binner(binner: Binner, folder: Location) -> str:
     axes = figure.subplots()
     axes.stairs(binner.histogram_counts, binner.histogram_edges, fill=True)
     axes.vlines(binner.edges, 0, 1, transform=axes.get_xaxis_transform(), color="black", linewidth=0.6)
-    axes.set(xlabel="stage-normalised RRI" if binner.stages else "RRI", ylabel="training labels", yscale="log")
+    title = GAINS[binner.settings.metric].title
+    axes.set(xlabel=f"{title}, normalised by stage" if binner.stages else title, ylabel="training labels", yscale="log")
     axes.set_title(f"The edges of {binner.num_classes} classes")
     with files.writing(url) as file:
         figure.savefig(file, format="png", dpi=120)

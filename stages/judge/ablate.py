@@ -19,8 +19,9 @@ from pipeline.models.learning.binner import BinnerSettings
 from pipeline.models.learning.metrics import RANKING_METRICS
 from pipeline.models.learning.splits import SplitSettings
 from pipeline.stages.feedback import SILENT, Feedback
-from pipeline.stages.judge.evaluate import evaluate, split_keys
+from pipeline.stages.judge.evaluate import evaluate
 from pipeline.stages.runs.checkpoints import resume_point
+from pipeline.stages.runs.inputs import split_keys, usable_keys
 from pipeline.stages.runs.settings import TrainSettings
 from pipeline.stages.train.data import load_training_data
 from pipeline.stages.train.run import fit, run_folder, with_defaults
@@ -32,6 +33,7 @@ class Ablation(BaseModel):
     """A row has a `name`, each ranking metric's mean over the seeds, their `std`, and for a variant its `runs`."""
 
     version: int = 1
+    metric: str = "rri"
     split: str
     unseen: bool
     seeds: list[int]
@@ -69,7 +71,8 @@ def ablate(
         settings = with_defaults(variant.head, variant.train.model_dump(exclude_unset=True))
         folder = f"{re.sub(r'[^A-Za-z0-9_]+', '-', variant.name)[:80]}-{files.digest_json(variant.name)[:6]}"
         data = load_training_data(cache_dir, variant.head, settings, out, variant.binner, split, feedback)
-        split_keys(data.cache, data.settings, data.binner.provenance.split, judge_on)  # refuse before any training
+        usable = usable_keys(data.cache, data.settings, SILENT)
+        split_keys(data.cache, usable, data.binner.provenance.split, judge_on)  # refuse before any training
         runs, budget = [], (settings.epochs, settings.patience)
         with closing(data.examples):
             for seed in seeds:
@@ -79,12 +82,19 @@ def ablate(
                 if last and (last.record.train.epochs, last.record.train.patience) != budget:
                     raise InputError(f"{run} was started with other epochs or patience; choose another --out")
                 fit(data, run, settings.model_copy(update={"seed": seed}), last, feedback)
-                summary = evaluate(cache_dir, run, judge_on, device=settings.device).summary
+                summary = evaluate(cache_dir, run, judge_on, device=settings.device)
                 runs.append({"seed": seed, "run": str(run), **summary})
         rows.append({"name": variant.name, **_over_seeds(runs), "runs": runs})
     first = rows[0]["runs"][0]
     baselines = [{"name": name, **_over_seeds([metrics])} for name, metrics in first["baselines"].items()]
-    results = Ablation(split=judge_on, unseen=first["unseen"], seeds=list(seeds), variants=rows, baselines=baselines)
+    results = Ablation(
+        metric=first["metric"],
+        split=judge_on,
+        unseen=first["unseen"],
+        seeds=list(seeds),
+        variants=rows,
+        baselines=baselines,
+    )
     RESULTS.write(out, results)
     files.write_bytes(str(out / TABLE), markdown_table(results).encode())
     _plot(results, out / PLOT)
@@ -108,7 +118,7 @@ def markdown_table(results: Ablation) -> str:
         for row in [*results.variants, *results.baselines]
     ]
     table = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
-    note = f"Split `{results.split}`; mean ± standard deviation over seeds {results.seeds}."
+    note = f"Metric `{results.metric}`, split `{results.split}`; mean ± standard deviation over seeds {results.seeds}."
     return f"{table}\n{' '.join(filter(None, [note, _seen_note(results)]))}\n"
 
 

@@ -79,7 +79,7 @@ def _label(start: Start, oracle: Oracle, settings: LabelSettings, clock: UnitRes
     with clock.timed("oracle"):
         reconstruction = begin_reconstruction(state, oracle)
     with clock.timed("candidates"):
-        candidates = state.propose(oracle.index)
+        candidates = state.propose(oracle.index, state.box)
         candidates.require_any()
     with clock.timed("oracle"):
         sample = labelled(state, candidates, reconstruction)

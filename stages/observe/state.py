@@ -1,19 +1,21 @@
 """All that is known without the mesh. `label`, `predict` and `plan` observe, and propose views, through it."""
 
-from copy import copy
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from pipeline.cache.records import Sample
-from pipeline.models.candidates.pruning import Obstacles, snippet_box
+from pipeline.models.candidates.pruning import Obstacles, box_of, snippet_box
 from pipeline.models.candidates.sampling import Candidates, propose_views
-from pipeline.models.candidates.sight import FloorInSight, KnownPoints
+from pipeline.models.candidates.settings import CandidateSettings
+from pipeline.models.candidates.sight import FloorInSight, KnownSpace
+from pipeline.models.compute.rows import group_equal_rows
 from pipeline.models.compute.streams import random_stream
 from pipeline.models.errors import InputError
 from pipeline.models.geometry.cameras import camera_from_array
-from pipeline.models.geometry.clouds import merge_points
+from pipeline.models.geometry.clouds import Cloud, merge_points
+from pipeline.models.mapping.voxels import VoxelMap
 from pipeline.models.volumes.evidence import Evidence
 from pipeline.models.volumes.grid import DESKTOP_SIDE
 from pipeline.stages.observe.evidence import snippet_evidence
@@ -21,12 +23,25 @@ from pipeline.stages.observe.history import Start
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.observe.target import Target, find_target
 
+MOST_POINTS = 100_000
+"""Once views have added more to a sample, all its points are thinned alike, so that late steps cost no more."""
+_EVIDENCE_VIEWS = 20
+_CLEAR_MARGIN = 0.08
+
+
+class View(NamedTuple):
+    """One that was taken: its pose (4, 4), its depth map, and those of its points (Q, 3) that the sample got."""
+
+    world_from_camera: np.ndarray
+    depth: np.ndarray
+    points: np.ndarray
+
 
 class State:
-    """A snippet, its history, and the views that were taken since. A state never changes; steps give new ones.
+    """A snippet, its history, and the views that were `taken` since. A copy goes on by itself.
 
-    `sample` has its arrays as a cache holds them. `points` (P, 3) are all points so far, of which `sample` may have
-    fewer. `taken` has each view's pose and kept points. `network` is what EVL's network made of the snippet.
+    `sample` has its arrays as a cache holds them; steps replace them and never change one. `network` is what EVL's
+    network made of the snippet.
     """
 
     def __init__(self, start: Start, settings: LabelSettings, network: Sample | None = None) -> None:
@@ -38,8 +53,11 @@ class State:
             raise InputError(f"reference_frame is {settings.reference_frame}, but it has {len(trajectory)} frames")
         lens = camera_from_array(snippet.camera).scaled(settings.camera.scale)
         self.camera = lens if settings.camera.model == "fisheye" else lens.pinhole()
-        self.snippet, self.settings, self.network, self.points = snippet, settings, network, cloud.points
-        self.taken: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+        self.snippet, self.settings, self.network = snippet, settings, network
+        self.taken: tuple[View, ...] = ()
+        self._box, self._most_points, self._share_kept = box_of(cloud.points), max(len(cloud.points), MOST_POINTS), 1.0
+        self._voxels: VoxelMap | None = None
+        self._mapped, self._others = 0, start.cloud.points if start.cloud else None
         self.sample: Sample = vars(cloud) | {
             "trajectory": trajectory,
             "world_from_reference": trajectory[settings.reference_frame],
@@ -48,6 +66,15 @@ class State:
         }
         if snippet.capture_from_world is not None:
             self.sample["capture_from_world"] = snippet.capture_from_world
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _voxels=None, _mapped=0)
+        return twin
+
+    @property
+    def points(self) -> np.ndarray:
+        return self.sample["points"]
 
     @property
     def world_from_reference(self) -> np.ndarray:
@@ -64,28 +91,66 @@ class State:
         step = [len(self.taken)] if self.taken else []
         return random_stream(self.settings.seed, self.snippet.scene, self.snippet.key, *step, *purpose)
 
-    def propose(self, obstacles: Obstacles | None = None, all_round: bool = False) -> Candidates:
-        """Views around the reference that keep clear of `obstacles`, or else of all that may be a wall.
+    @property
+    def box(self) -> np.ndarray | None:
+        """(2, 3): where candidates may stand."""
+        return self.snippet.bounds if self.snippet.is_captured else snippet_box(self._box, self.snippet.bounds)
 
-        With `all_round` they stand on every side, and between the heights at which the camera was mostly held.
-        """
-        snippet, law, reference = self.snippet, self.settings.candidates, self.world_from_reference
-        heights = None
-        if all_round:
-            law = law.model_copy(update={"mixture": tuple(part.all_round() for part in law.components)})
-            heights = np.quantile(snippet.world_from_camera[:, 2, 3], [0.1, 0.9])
-        if obstacles is None:
-            frames = np.split(snippet.points, np.cumsum(snippet.point_lengths)[:-1])
-            floor = FloorInSight(snippet.world_from_camera[:, :3, 3], frames)
-            reach = max(part.max_radius for part in law.components) + law.min_mesh_distance + law.path_clearance
-            within_reach = (np.abs(self.points[:, :2] - reference[:2, 3]) <= reach).all(axis=1)
-            obstacles = KnownPoints(self.points[within_reach], floor, law.min_mesh_distance)
-        box = snippet.bounds if snippet.is_captured else snippet_box(self.points, snippet.bounds)
-        rng, target = self.stream(), self.target.point
-        return propose_views(law, reference, rng, index=obstacles, box=box, target=target, heights=heights)
+    @property
+    def voxels(self) -> VoxelMap:
+        """The map of all that was seen. It is brought up to date only when it is asked for."""
+        if self._voxels is None:
+            self._voxels = self._first_map()
+        for view in self.taken[self._mapped :]:
+            self._voxels.add_view(view.world_from_camera, self.camera, view.depth)
+        self._mapped = len(self.taken)
+        self._voxels.stand_at(self.world_from_reference)
+        return self._voxels
+
+    def _first_map(self) -> VoxelMap:
+        snippet, voxels = self.snippet, VoxelMap(self.snippet.world_from_camera[-1])
+        if snippet.depth is not None:
+            voxels.add_view(snippet.world_from_camera[-1], self.camera, snippet.depth)
+            return voxels
+        firsts = group_equal_rows(np.asarray(snippet.points, np.float32))[0]
+        frames = np.searchsorted(np.cumsum(snippet.point_lengths), firsts, side="right")
+        voxels.add_points(snippet.points[firsts], snippet.world_from_camera[frames, :3, 3])
+        if self._others is not None:
+            voxels.add_points(self._others)
+        return voxels
+
+    @cached_property
+    def _floor_in_sight(self) -> FloorInSight:
+        frames = np.split(self.snippet.points, np.cumsum(self.snippet.point_lengths)[:-1])
+        return FloorInSight(self.snippet.world_from_camera[:, :3, 3], frames)
+
+    def known_space(self) -> KnownSpace:
+        """Free is where depth rays have passed, and where the snippet's cameras saw past."""
+        voxels, here = self.voxels, self.world_from_reference[:3, 3]
+
+        def is_free(places: np.ndarray) -> np.ndarray:
+            free = voxels.is_clear(places, _CLEAR_MARGIN) | (np.abs(places - here).max(axis=1) < 2 * _CLEAR_MARGIN)
+            if self.snippet.depth is None:
+                free[~free] = self._floor_in_sight.holds(places[~free], self.settings.candidates.min_mesh_distance)
+            return free
+
+        return KnownSpace(voxels.distance, is_free)
+
+    def propose(
+        self,
+        obstacles: Obstacles,
+        box: np.ndarray | None,
+        law: CandidateSettings | None = None,
+        heights: np.ndarray | None = None,
+    ) -> Candidates:
+        """Views around the reference, by the settings' law or another. With `heights` (2,), between those."""
+        law, rng, target = law or self.settings.candidates, self.stream(), self.target.point
+        return propose_views(
+            law, self.world_from_reference, rng, index=obstacles, box=box, target=target, heights=heights
+        )
 
     def volumes(self, with_network: bool, side: int = DESKTOP_SIDE) -> Sample:
-        """All evidence so far, on a grid of `side` cells each way at the present pose.
+        """The evidence of the snippet and the nearest views, on a grid of `side` cells each way at the present pose.
 
         The network's volumes need images, which new views lack; so with them the grid stays where the snippet put it.
         """
@@ -94,28 +159,32 @@ class State:
             evidence = Evidence.from_arrays(network)
         else:
             evidence = snippet_evidence(self.snippet, side, self.world_from_reference if self.taken else None)
-        for pose, points in self.taken:
-            evidence.add_view(pose, self.camera, points)
+        gaps = [np.linalg.norm(view.world_from_camera[:3, 3] - evidence.world_from_voxel[:3, 3]) for view in self.taken]
+        for number in np.sort(np.argsort(gaps, kind="stable")[:_EVIDENCE_VIEWS]):
+            evidence.add_view(self.taken[number].world_from_camera, self.camera, self.taken[number].points)
         return (network or {}) | evidence.arrays()
 
-    def add_view(self, world_from_camera: np.ndarray, seen: np.ndarray, most_kept: int) -> Self:
-        """The state after moving to a pose (4, 4) and seeing the world points (M, 3), of which `sample` keeps some."""
-        seen = seen.astype(np.float32)
-        kept = seen[np.sort(self.stream("thin").permutation(len(seen))[:most_kept])]
-        added: Sample = {
-            "points": kept,
-            "obs_count": np.ones(len(kept), np.int32),
-            "inv_dist_std": np.zeros(len(kept), np.float32),
-            "trajectory": world_from_camera[None],
-        }
-        after = self.moved_to(world_from_camera)
-        after.sample |= {name: np.concatenate([self.sample[name], rows]) for name, rows in added.items()}
-        after.sample["views_so_far"] = np.array(self.sample["views_so_far"] + 1, np.int32)
-        after.points = np.concatenate([self.points, seen])
-        after.taken = (*self.taken, (world_from_camera, kept))
-        return after
+    def add_view(self, world_from_camera: np.ndarray, depth: np.ndarray, seen: np.ndarray, most_kept: int) -> None:
+        """Move to a pose (4, 4) and take its depth map, whose world points are `seen` (Q, 3); `sample` keeps some."""
+        rng = self.stream("thin")
+        kept = seen[np.sort(rng.permutation(len(seen))[:most_kept])].astype(np.float32)
+        thinned = kept if self._share_kept == 1 else kept[rng.random(len(kept)) < self._share_kept]
+        added = Cloud(thinned, np.ones(len(thinned), np.int32), np.zeros(len(thinned), np.float32))
+        cloud = {name: np.concatenate([self.sample[name], rows]) for name, rows in vars(added).items()}
+        if len(cloud["points"]) > self._most_points + most_kept:
+            cloud, self._share_kept = {name: rows[::2].copy() for name, rows in cloud.items()}, self._share_kept / 2
+        self.sample = (
+            self.sample
+            | cloud
+            | {
+                "trajectory": np.concatenate([self.sample["trajectory"], world_from_camera[None]]),
+                "views_so_far": np.array(self.sample["views_so_far"] + 1, np.int32),
+                "world_from_reference": world_from_camera,
+            }
+        )
+        self.taken = (*self.taken, View(world_from_camera, depth, kept))
+        if len(seen):
+            self._box = box_of(np.concatenate([self._box, box_of(seen)]))
 
-    def moved_to(self, world_from_reference: np.ndarray) -> Self:
-        moved = copy(self)
-        moved.sample = self.sample | {"world_from_reference": world_from_reference}
-        return moved
+    def turn_to(self, world_from_reference: np.ndarray) -> None:
+        self.sample = self.sample | {"world_from_reference": world_from_reference}

@@ -13,9 +13,12 @@ from pipeline.cache.errors import DataError
 from pipeline.cache.folders import OutputFolder
 from pipeline.cache.sources.nerfstudio import write_transforms
 from pipeline.cache.store.reader import building_mark
+from pipeline.models.learning.gains import Metric
 from pipeline.stages.plan.job import PlanJob, buildings_of
 from pipeline.stages.plan.parts import Figures, Part, part_file
-from pipeline.stages.plan.summary import PlanSummary, Rollouts, TrainedPolicy, plot, summarise_rollouts
+from pipeline.stages.plan.plot import plot
+from pipeline.stages.plan.settings import as_noted_now
+from pipeline.stages.plan.summary import PlanSummary, Rollouts, TrainedPolicy, summarise_rollouts
 from pipeline.stages.runs.familiarity import familiarity
 from pipeline.stages.wording import listing
 
@@ -44,6 +47,13 @@ class _Results(BaseModel, extra="allow"):
 RESULTS = Format(_Results, "plan.json", "pass --overwrite to replace it", covered=itemgetter("rollouts"))
 
 
+def stored_metric(out: str) -> Metric | None:
+    """That of the comparison in `out`, if there is one."""
+    with suppress(DataError):
+        return as_noted_now(dict(RESULTS.read(out).plan))["metric"]
+    return None
+
+
 class Comparison:
     """`add` each shard's parts, then `write`. Until then the folder's comparison stays as it is."""
 
@@ -55,7 +65,9 @@ class Comparison:
         stored = self._folder.claim(overwrite)
         self._old = stored or _Results()
         if stored:
-            self._replace_for(differences({"plan": stored.plan, "label": stored.label}, job.settings()))
+            self._replace_for(
+                differences({"plan": as_noted_now(dict(stored.plan)), "label": stored.label}, job.settings())
+            )
             self._compare_scenes(shards)
 
     def _compare_scenes(self, shards: Sequence[str]) -> None:
@@ -63,7 +75,11 @@ class Comparison:
         if self._old.shards in ("", self._new.shards):
             return
         old = {rollout.scene for rollout in self._old.starts().values()}
-        new = {scene for scene, building in buildings_of(shards).items() if self._job.wants(scene, building)}
+        new = {
+            scene
+            for scene, building in buildings_of(shards, self._job.plan).items()
+            if self._job.wants(scene, building)
+        }
         if new and new < old:
             raise DataError(
                 f"{self._job.out} also has rollouts in {listing(sorted(old - new))}, which --shards does not name; "
@@ -110,7 +126,7 @@ class Comparison:
             parts[policy.name] = sorted(
                 {*parts.get(policy.name, ()), *(part.name for part in self._parts[policy.name])}
             )
-        summary = summarise_rollouts(rollouts, runs)
+        summary = summarise_rollouts(rollouts, runs, self._job.plan)
 
         for name, some in self._parts.items():
             for key, course in (pair for part in some for pair in part.courses.items()):

@@ -8,18 +8,21 @@ from itertools import starmap
 from pipeline.cache import files
 from pipeline.cache.documents import Described, differences
 from pipeline.cache.errors import DataError
+from pipeline.cache.meshes.names import building_of_mesh
 from pipeline.cache.sources.captures.told import UNTOLD, Reading
 from pipeline.cache.store.catalog import Catalog
 from pipeline.cache.store.drop import drop_stale_states
 from pipeline.cache.store.groups import StageSettings, create
 from pipeline.cache.store.join import meaning_changes
 from pipeline.models.errors import InputError
+from pipeline.models.learning.gains import Metric
 from pipeline.models.learning.splits import SplitRule, SplitSettings, deal
 from pipeline.models.oracle.devices import engine_class
 from pipeline.models.volumes.grid import DESKTOP_SIDE
 from pipeline.stages.feedback import SILENT, Feedback
 from pipeline.stages.observe.reading import read_buildings
 from pipeline.stages.observe.settings import LabelSettings
+from pipeline.stages.plan.mesh_starts import scene_of_start
 from pipeline.stages.plan.policies import Policy, find_policies
 from pipeline.stages.plan.settings import PlanSettings
 from pipeline.stages.volumes.settings import EvlSettings
@@ -49,14 +52,20 @@ class PlanJob:
     def wants(self, scene: str, building: str) -> bool:
         return self.plan.split in ("all", self.split.of(scene, building))
 
+    def scenes_of(self, url: str) -> dict[str, str]:
+        return _scenes_of(url, self.plan)
+
     def settings(self) -> Described:
         """What all policies of one comparison share."""
-        return {"plan": self.plan.model_dump(mode="json"), "label": self.label.described()}
+        return {"plan": self.plan.described(), "label": self.label.described()}
 
-    def part_name(self, policy: Policy, shard_digest: str) -> str:
+    def part_name(self, policy: Policy, shard: str, shard_digest: str) -> str:
         """Made of all that shapes a policy's rollouts from a shard, but for the meshes, which the part itself notes."""
+        name = building_of_mesh(shard) if self.plan.starts else None
         split = None if self.plan.split == "all" else self.split.model_dump(mode="json")
-        return files.digest_json([self.settings(), split, self.network, policy.digest or policy.name, shard_digest])
+        return files.digest_json(
+            [self.settings(), split, name, self.network, policy.digest or policy.name, shard_digest]
+        )
 
     def state_settings(self) -> Described:
         """What all stored states of one cache share."""
@@ -80,9 +89,13 @@ def prepare_job(
     store: str | None = None,
     evl: EvlSettings | None = None,
     device: str = "auto",
+    metric: Metric | None = None,
     feedback: Feedback = SILENT,
 ) -> PlanJob:
-    """The scenes of `shards` are split by the runs' own rule if there are runs, and else by `split`."""
+    """The scenes of `shards` are split by the runs' own rule if there are runs, and else by `split`.
+
+    If `plan` sets no metric, it is `metric`, or else the one that the runs share.
+    """
     engine_class(device)
     found, network = tuple(find_policies(policies)), check_checkpoint(evl) if evl else None
     scorers = {policy.name: policy.scorer(device) for policy in found if policy.run}
@@ -93,7 +106,12 @@ def prepare_job(
             raise InputError(f"the head of {name} was trained on another network: {other[0]}")
         if changes := _label_changes(scorer.record.binner.provenance.labels, label):
             feedback.say(f"{name} was trained on other labels than those of the [label] table: {changes}.")
-    buildings = buildings_of(shards) if plan.split != "all" else {}
+    if "metric" not in plan.model_fields_set:
+        metrics = {metric} if metric else {scorer.record.metric for scorer in scorers.values()}
+        plan = plan.model_copy(update={"metric": metrics.pop() if len(metrics) == 1 else "rri"})
+    if plan.starts and evl:
+        raise InputError("a start from a mesh has no images for the network of EVL")
+    buildings = buildings_of(shards, plan) if plan.split != "all" else {}
     rules = [scorer.record.binner.provenance.split.meeting(buildings) for scorer in scorers.values()]
     if len({tuple(starmap(rule.of, buildings.items())) for rule in rules}) > 1:
         raise InputError(f"the runs split their scenes differently, so --split {plan.split} has no one meaning")
@@ -102,12 +120,20 @@ def prepare_job(
     return replace(job, labelled_surfaces=_check_store(job, store)) if store else job
 
 
-def buildings_of(shards: Sequence[str]) -> dict[str, str]:
+def buildings_of(shards: Sequence[str], plan: PlanSettings) -> dict[str, str]:
     buildings: dict[str, str] = {}
     for shard in shards:
         with suppress(DataError):  # It will fail again, and be named then.
-            buildings |= read_buildings(shard)
+            buildings |= _scenes_of(shard, plan)
     return buildings
+
+
+def _scenes_of(url: str, plan: PlanSettings) -> dict[str, str]:
+    """Each with its building."""
+    if not plan.starts:
+        return read_buildings(url)
+    building = building_of_mesh(url)
+    return {scene_of_start(building, number): building for number in range(plan.starts)}
 
 
 def _check_store(job: PlanJob, cache: str) -> dict[str, tuple[str, bool]]:

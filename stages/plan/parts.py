@@ -11,9 +11,9 @@ from pipeline.cache.errors import DataError
 
 
 class Figures(BaseModel):
-    """Of one rollout: both error terms before and after each step, and how far it went.
+    """Of one rollout: each `Standing` before and after each step, how far it went, and the policy's CPU seconds.
 
-    The first release noted no `building`.
+    The first release noted nothing from `building` on.
     """
 
     scene: str
@@ -22,6 +22,12 @@ class Figures(BaseModel):
     views: int
     metres: float
     building: str = ""
+    coverage: list[float] = []
+    completion_cm: list[float] = []
+    chamfer_cm: list[float] = []
+    f_score: list[float] = []
+    collisions: int = 0
+    seconds: float = 0.0
 
     @property
     def errors(self) -> np.ndarray:

@@ -1,32 +1,41 @@
-"""The ways to choose the next view. Only a trained run brings in torch."""
+"""The ways to choose the next view. Only a trained run, or a user's own code, brings in torch."""
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipeline.cache import files
-from pipeline.models.candidates.sampling import Candidates
+from pipeline.cache import files, schema
+from pipeline.cache.records import Sample
 from pipeline.models.errors import InputError
 from pipeline.models.heads.blocks.projection import reference_points, screen_sums
+from pipeline.models.mapping.classical import GAIN_REACH, frontier_scores, unknown_volume
 from pipeline.stages.observe.state import State
 from pipeline.stages.plan.settings import PlanSettings
+from pipeline.stages.predict.own_code import OwnScorer, names_code
 
 if TYPE_CHECKING:
     from pipeline.stages.predict.scorer import Scorer
 
-BUILT_IN = ("oracle", "coverage", "random")
+BUILT_IN = ("oracle", "gain", "frontier", "coverage", "random")
+_COVERAGE_POINTS = 20_000
 
 
 @dataclass(frozen=True)
 class Policy:
-    """A built-in policy, or the run at `run`, whose weights have the `digest`."""
+    """A built-in policy; the run at `run`, whose weights have the `digest`; or `code`, as module:name and its folder.
+
+    Nothing tells whether code has changed, so its digest is new in each call.
+    """
 
     name: str
     run: str | None = None
     digest: str = ""
+    code: tuple[str, str] | None = None
 
     @property
     def tag(self) -> str:
@@ -36,48 +45,69 @@ class Policy:
     def scorer(self, device: str = "cpu") -> "Scorer":
         return _load(str(self.run), self.digest, device)
 
-    def scores(self, state: State, candidates: Candidates, settings: PlanSettings, device: str) -> np.ndarray:
-        """(N,); the highest wins. The oracle has no scores here, as a policy never sees the mesh."""
-        sample = state.sample | {"world_from_camera": candidates.world_from_camera}
+    def scores(self, state: State, views: np.ndarray, settings: PlanSettings, device: str) -> np.ndarray:
+        """(N,) for the `views` (N, 4, 4); the highest wins. The oracle has none here: no policy sees the mesh."""
+        sample = state.sample | {"world_from_camera": views}
+        if self.code:
+            return _own_scores(OwnScorer.imported(*self.code), state, sample)
         if self.run:
             scorer = self.scorer(device)
             if scorer.record.reads_volumes:
                 sample |= state.volumes(scorer.record.needs_network, scorer.record.grid_side)
             return scorer.score(sample)
+        if self.name == "gain":
+            return unknown_volume(state.voxels, views, state.camera, GAIN_REACH)
+        if self.name == "frontier":
+            return frontier_scores(state.voxels, views, state.camera)
         if self.name == "coverage":
-            sample["points"] = state.points
-            points, _ = reference_points(sample, len(state.points))
+            points, _ = reference_points(sample, _COVERAGE_POINTS)
             return (screen_sums(sample, points, settings.coverage_side)[:, 0] == 0).sum(axis=(1, 2))
-        return state.stream("choice").random(len(candidates.draw))
+        return state.stream("choice").random(len(views))
+
+
+def _own_scores(scorer: OwnScorer, state: State, sample: Sample) -> np.ndarray:
+    """The volumes are made only if it asks for one."""
+    volumes = cache(partial(state.volumes, with_network=True))
+    names = {*sample, *schema.names(made_by="evidence"), *(state.network or ())} & schema.names(role="input")
+    where = f"step {len(state.taken) + 1} from {state.snippet.key}"
+    return scorer(lambda name: sample[name] if name in sample else volumes()[name], names, where)
+
+
+def is_code(name: str) -> bool:
+    return names_code(name) and not Path(name).exists()
 
 
 def find_policies(names: Sequence[str]) -> list[Policy]:
     """A run is called by its folder's name, and by the folders above it as far as it takes to tell runs apart."""
-    given = list(dict.fromkeys(name if name in BUILT_IN else files.absolute(name) for name in names))
-    runs = [name for name in given if name not in BUILT_IN]
-
-    def tail(run: str, parts: int) -> str:
-        return "_".join(run.split("/")[-parts:])
-
+    given = list(dict.fromkeys(name if name in BUILT_IN or is_code(name) else files.absolute(name) for name in names))
+    taken = [*BUILT_IN, *(name.replace(":", ".") for name in given if is_code(name))]
+    runs = [name for name in given if name not in BUILT_IN and not is_code(name)]
     policies = []
     for name in given:
-        if name in BUILT_IN:
+        if name in runs:
+            policies.append(_run_policy(name, [run for run in runs if run != name], taken))
+        elif name in BUILT_IN:
             policies.append(Policy(name))
-            continue
-        if not files.exists(name):
-            raise InputError(
-                f"the policy {files.base_name(name)!r} is not {', '.join(BUILT_IN)} or a run: {name} does not exist"
-            )
-        from pipeline.stages.runs.checkpoints import read_checkpoint
-
-        others = [run for run in runs if run != name]
-        tails = (
-            tail(name, n)
-            for n in range(1, name.count("/") + 2)
-            if tail(name, n) not in (*BUILT_IN, *(tail(run, n) for run in others))
-        )
-        policies.append(Policy(next(tails, files.digest_json(name)), name, read_checkpoint(name).record.tensor_digest))
+        else:
+            code = name, str(Path.cwd())
+            policies.append(Policy(OwnScorer.imported(*code).name, digest=secrets.token_hex(16), code=code))
     return policies
+
+
+def _run_policy(run: str, other_runs: list[str], taken: list[str]) -> Policy:
+    if not files.exists(run):
+        raise InputError(
+            f"the policy {files.base_name(run)!r} is not {', '.join(BUILT_IN)}, module:name or a run: "
+            f"{run} does not exist"
+        )
+    from pipeline.stages.runs.checkpoints import read_checkpoint
+
+    def tail(url: str, parts: int) -> str:
+        return "_".join(url.split("/")[-parts:])
+
+    lengths = range(1, run.count("/") + 2)
+    tails = (tail(run, n) for n in lengths if tail(run, n) not in (*taken, *(tail(other, n) for other in other_runs)))
+    return Policy(next(tails, files.digest_json(run)), run, read_checkpoint(run).record.tensor_digest)
 
 
 @lru_cache(maxsize=16)

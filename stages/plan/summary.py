@@ -1,15 +1,14 @@
-"""The summary of a comparison's rollouts for each policy, and its plot."""
+"""The summary of a comparison's rollouts for each policy."""
 
 from typing import NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
 
-from pipeline.cache import files
 from pipeline.cache.errors import DataError
 from pipeline.models.learning.metrics import independent, scene_interval
 from pipeline.stages.plan.parts import Figures
-from pipeline.stages.wording import counted, extent, listing, resampled
+from pipeline.stages.plan.settings import PlanSettings
 
 Rollouts = dict[str, dict[str, Figures]]
 """By policy, then by the starting snippet's key."""
@@ -21,8 +20,18 @@ class Estimate(TypedDict):
 
 
 class PolicySummary(TypedDict):
-    """The errors are for each step. The ratios are there if the oracle, or coverage, is among the policies."""
+    """Lists are for each step. The ratios are there if the oracle, or coverage, is among the policies.
 
+    Rollouts of the first release lack the figures down to `collisions`, which is the share of steps that collided.
+    """
+
+    coverage: NotRequired[list[Estimate]]
+    auc: NotRequired[Estimate]
+    completion_cm: NotRequired[list[Estimate]]
+    chamfer_cm: NotRequired[list[Estimate]]
+    f_score: NotRequired[list[Estimate]]
+    seconds_per_step: NotRequired[Estimate | None]
+    collisions: NotRequired[Estimate | None]
     error: list[Estimate]
     relative_error: list[Estimate]
     metres: Estimate
@@ -38,6 +47,8 @@ class TrainedPolicy(TypedDict):
 
 
 class PlanSummary(TypedDict):
+    metric: str
+    prune: str
     starts: int
     unshared_starts: int
     scenes: int
@@ -46,7 +57,7 @@ class PlanSummary(TypedDict):
     runs: dict[str, TrainedPolicy]
 
 
-def summarise_rollouts(rollouts: Rollouts, runs: dict[str, TrainedPolicy]) -> PlanSummary:
+def summarise_rollouts(rollouts: Rollouts, runs: dict[str, TrainedPolicy], settings: PlanSettings) -> PlanSummary:
     """Means over the starts that all policies share, each with its 95% interval."""
     keys = sorted(set.intersection(*map(set, rollouts.values())))
     if not keys:
@@ -68,18 +79,35 @@ def summarise_rollouts(rollouts: Rollouts, runs: dict[str, TrainedPolicy]) -> Pl
 
     policies: dict[str, PolicySummary] = {}
     for name, error in errors.items():
+        own = [rollouts[name][key] for key in keys]
+
+        def values(figure: str, own: list[Figures] = own) -> np.ndarray:
+            return np.array([getattr(rollout, figure) for rollout in own], np.float64)
+
         policies[name] = {
             "error": [mean(step) for step in error.T],
             "relative_error": [mean(step / np.maximum(before, 1e-12)) for step in error.T],
-            "metres": mean(np.array([rollouts[name][key].metres for key in keys])),
-            "stuck": sum(rollouts[name][key].views < error.shape[1] - 1 for key in keys),
+            "metres": mean(values("metres")),
+            "stuck": sum(rollout.views < error.shape[1] - 1 for rollout in own),
         }
+        if all(rollout.coverage for rollout in own):
+            policies[name] |= {
+                "coverage": list(map(mean, values("coverage").T)),
+                "auc": mean(values("coverage")[:, 1:].mean(axis=1)),
+                "completion_cm": list(map(mean, values("completion_cm").T)),
+                "chamfer_cm": list(map(mean, values("chamfer_cm").T)),
+                "f_score": list(map(mean, values("f_score").T)),
+                "seconds_per_step": ratio(values("seconds"), values("views")),
+                "collisions": ratio(values("collisions"), values("views")),
+            }
         if "oracle" in errors:
             policies[name]["share_of_oracle_reduction"] = ratio(before - error[:, -1], before - errors["oracle"][:, -1])
         if "coverage" in errors:
             policies[name]["error_over_coverage"] = ratio(error[:, -1], errors["coverage"][:, -1])
     unshared = len(set().union(*rollouts.values())) - len(keys)
     return PlanSummary(
+        metric=settings.metric,
+        prune=settings.prune,
         starts=len(keys),
         unshared_starts=unshared,
         scenes=len(set(scenes)),
@@ -87,31 +115,3 @@ def summarise_rollouts(rollouts: Rollouts, runs: dict[str, TrainedPolicy]) -> Pl
         policies=policies,
         runs=runs,
     )
-
-
-def plot(summary: PlanSummary, url: str) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((12, 4), layout="constrained")
-    measures = {"error": "reconstruction error (m²)", "relative_error": "share of the starting error"}
-    for axes, (measure, title) in zip(figure.subplots(1, 2), measures.items(), strict=True):
-        lines = []
-        for number, policy in enumerate(summary["policies"].values()):
-            steps = policy["error"] if measure == "error" else policy["relative_error"]
-            lines += axes.plot([step["mean"] for step in steps], marker="os^D"[number // 10 % 4])  # Ten colours.
-            if summary["scenes"] > 1:
-                low, high = np.array([step["interval"] for step in steps]).T
-                axes.fill_between(range(len(steps)), low, high, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
-        axes.set(xlabel="views taken", ylabel=title, ylim=(0, None))
-        axes.locator_params("x", integer=True)
-    for text in figure.legend(lines, list(summary["policies"]), loc="outside right center").get_texts():
-        text.set_parse_math(False)
-    counts = summary["scenes"], summary["buildings"]
-    title = f"Means of {counted(summary['starts'], 'rollout')} from {extent(*counts)}"
-    if summary["scenes"] > 1:
-        title += f"; bands are 95% intervals over {resampled(*counts)}"
-    if familiar := [name for name, run in summary["runs"].items() if run["training_scenes"]]:
-        title += f"\n{listing(familiar)} trained in the same building"
-    figure.suptitle(title, parse_math=False)
-    with files.writing(url) as file:
-        figure.savefig(file, format="png", dpi=120)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from pipeline.cache.errors import DataError
 from pipeline.cache.sources.captures.told import Reading
 from pipeline.cache.sources.nerfstudio import Views
@@ -44,7 +46,8 @@ def rank_capture(capture: Capture, scorer: Scorer, observer: Observer, views: Vi
         poses, cameras = upright(capture.from_own_world(views.world_from_camera), views.cameras, [])
         require_near(poses, state.points)
     else:
-        candidates = state.propose(all_round=True)
+        law, held = state.settings.candidates.all_round(2), state.snippet.world_from_camera[:, 2, 3]
+        candidates = state.propose(state.known_space(), state.box, law, np.quantile(held, [0.1, 0.9]))
         candidates.require_any()
         poses = candidates.world_from_camera
         cameras = [state.sample["camera"]] * len(poses)

@@ -93,11 +93,11 @@ def predict_views(scorer: Scorer, sample: Sample, views: Views) -> Prediction:
     scores, expected = np.empty((2, len(views.cameras)))
     for camera, chosen in views_by_camera(views.cameras).items():
         part = scorer.predict(sample, views.world_from_camera[chosen], camera)
-        scores[chosen], expected[chosen] = part.scores, part.expected_rri
-    return Prediction(scores, expected)
+        scores[chosen], expected[chosen] = part.scores, part.expected_gain
+    return Prediction(scores, expected, scorer.record.metric)
 
 
 def _proposed(state: State) -> Views:
-    candidates = state.propose()
+    candidates = state.propose(state.known_space(), state.box)
     candidates.require_any()
     return Views(candidates.world_from_camera, [state.sample["camera"]] * len(candidates.draw))

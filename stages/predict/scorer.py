@@ -17,6 +17,7 @@ from pipeline.models.geometry.upright import why_not_upright
 from pipeline.models.heads.arrays import Inputs
 from pipeline.models.heads.base import to_device
 from pipeline.models.heads.blocks.coral import class_probabilities, rank_score
+from pipeline.models.learning.gains import GAINS, Metric
 from pipeline.stages.observe.captures.capture import Capture
 from pipeline.stages.observe.history import Histories, Start
 from pipeline.stages.observe.settings import LabelSettings
@@ -30,10 +31,22 @@ VIEWS_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Prediction:
-    """For each of N candidates its score, a rank in [0, 1], and the mean RRI that its class probabilities imply."""
+    """For each of N candidates its score, a rank in [0, 1], and the gain by the `metric` that its classes imply."""
 
     scores: np.ndarray
-    expected_rri: np.ndarray
+    expected_gain: np.ndarray
+    metric: Metric
+
+    @property
+    def expected_rri(self) -> np.ndarray:
+        if self.metric != "rri":
+            raise InputError(f"this head was trained for {self.metric}; read expected_gain")
+        return self.expected_gain
+
+    def described(self, candidate: int) -> dict[str, float]:
+        """As files and JSON give it."""
+        expected = f"expected_{GAINS[self.metric].array}"
+        return {"index": candidate, "score": self.scores[candidate], expected: self.expected_gain[candidate]}
 
     @property
     def order(self) -> np.ndarray:
@@ -47,7 +60,7 @@ class Scorer:
     def __init__(self, checkpoint: Checkpoint, device: str = "cpu", check_upright: bool = True) -> None:
         if not isinstance(checkpoint, Checkpoint):
             raise InputError("open a run with Scorer.load(RUN)")
-        self.record, self.device = checkpoint.record, pick_device(device)
+        self.checkpoint, self.record, self.device = checkpoint, checkpoint.record, pick_device(device)
         self.head = checkpoint.head().to(self.device)
         self.arrays = input_names(self.record.settings_of_head())
         self._check_upright, self._histories = check_upright, Histories()
@@ -81,13 +94,15 @@ class Scorer:
         """(N,) float64, higher is better. The poses (N, 4, 4) and the camera default to the sample's own."""
         return rank_score(self._logits(sample, world_from_camera, camera)).numpy()
 
+    __call__ = score
+
     def predict(
         self, sample: Inputs, world_from_camera: np.ndarray | None = None, camera: Camera | None = None
     ) -> Prediction:
-        """`score`, with the order and the expected RRI."""
+        """`score`, with the order and the expected gain."""
         logits = self._logits(sample, world_from_camera, camera)
         expected = class_probabilities(logits).numpy() @ self.record.binner.bin_means
-        return Prediction(rank_score(logits).numpy(), expected)
+        return Prediction(rank_score(logits).numpy(), expected, self.record.metric)
 
     @cached_property
     def _trained_on_upright_views(self) -> bool:

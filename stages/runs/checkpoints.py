@@ -18,6 +18,7 @@ from pipeline.models.heads.base import Head
 from pipeline.models.heads.registry import build_head, settings_class
 from pipeline.models.heads.settings import HeadSettings
 from pipeline.models.learning.binner import Binner
+from pipeline.models.learning.gains import Metric
 from pipeline.models.learning.pose_baseline import PoseBaseline
 from pipeline.models.settings import Settings
 from pipeline.models.volumes.grid import DESKTOP_SIDE
@@ -47,6 +48,10 @@ class RunRecord(Settings):
 
     def settings_of_head(self) -> HeadSettings:
         return settings_class(self.head).model_validate(self.head_settings)
+
+    @property
+    def metric(self) -> Metric:
+        return self.binner.settings.metric
 
     @property
     def needs_network(self) -> bool:

@@ -1,6 +1,6 @@
 """From samples to a head's batches, the same way in training, in judging and in use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from pipeline.models.heads.blocks.projection import view_features
 from pipeline.models.heads.settings import HeadSettings
 from pipeline.models.learning.binner import Binner
 from pipeline.models.learning.pose_baseline import pose_descriptors
+from pipeline.models.learning.splits import SPLITS, SplitRule
 from pipeline.stages.feedback import Feedback
 
-TARGETS = ("mask", "labelled", "rri", "label", "coverage", "baseline_pose")
+TARGETS = ("mask", "gain", "label", "coverage", "baseline_pose")
 POSE_ARRAYS = ("world_from_camera", "world_from_reference", "camera")
 
 
@@ -46,17 +47,16 @@ def labelled_example(
 ) -> Arrays:
     """`head_inputs` and the targets, for the candidates whose label is finite."""
     stored = cache[key]
-    finite = np.isfinite(stored["rri"])
+    finite = np.isfinite(stored[binner.settings.label])
     try:
         if not finite.any():
             raise InputError("it has no finite label")
         read = [*names, "points"] if with_coverage else names
         sample = {name: stored[name][finite] if SCHEMA[name].per_candidate else stored[name] for name in read}
-        rri = stored["rri"][finite]
+        gains = stored[binner.settings.label][finite]
         example = head_inputs(head, names, sample) | {
-            "labelled": finite,
-            "rri": rri.astype(np.float32),
-            "label": binner.classify(rri, binner.settings.progress_of(stored)),
+            "gain": gains.astype(np.float32),
+            "label": binner.classify(gains, binner.settings.progress_of(stored)),
             "baseline_pose": pose_descriptors(sample),
         }
     except InputError as error:
@@ -83,3 +83,14 @@ def usable_keys(cache: Cache, settings: HeadSettings, feedback: Feedback) -> lis
     if skipped := len(labelled) - len(keys):
         feedback.say(f"Leaving out {skipped} labelled snippets without volumes; `pipeline cache-evl` adds them.")
     return keys
+
+
+def split_keys(cache: Cache, keys: Iterable[str], rule: SplitRule, split: str, with_states: bool = False) -> list[str]:
+    """Those of `keys` in a split, or in "all"; at least one. Rollout states serve only for training."""
+    if split not in (*SPLITS, "all"):
+        raise InputError(f"there is no split {split!r}; choose from {', '.join(SPLITS)}, all")
+    rule = rule.meeting(buildings := cache.buildings())
+    scenes = {scene for scene, building in buildings.items() if split in ("all", rule.of(scene, building))}
+    if not (chosen := [key for key in keys if cache.scene(key) in scenes and (with_states or not cache.is_state(key))]):
+        raise InputError(f"{cache.url} has no {split} scene; label more scenes, or choose another split")
+    return chosen

@@ -48,14 +48,15 @@ def load_training_data(
 ) -> TrainingData:
     """Reads no more than one snippet, unless it has to fit a binner."""
     cache = open_cache(cache_dir)
-    scenes = cache.labelled_scenes()
+    cache.labelled_scenes()  # Refuses a cache without labels.
     fullest = cache.keys_with("rri", "counts") or cache.keys_with("rri")
     fullest = [key for key in fullest if not cache.is_state(key)] or fullest  # States may lack the network's volumes.
     first = cache[fullest[0]]
     head_settings = head_settings.adapted({name: first[name].shape for name in cache.arrays(fullest)})
     keys = usable_keys(cache, head_settings, feedback)
     binner = binner_for_training(cache, binner_settings, split, feedback)
-    split = binner.provenance.split
+    split, label = binner.provenance.split, binner.settings.label
+    scenes, keys = cache.labelled_scenes(label), [key for key in keys if label in cache[key]]
     split_of = {scene: split.of(scene, building) for scene, building in cache.buildings().items()}
     groups = np.array([split_of[cache.scene(key)] for key in keys])
     is_state = np.array([cache.is_state(key) for key in keys])
@@ -77,6 +78,6 @@ def load_training_data(
         keys,
         np.arange(len(train)),
         np.arange(len(train), len(keys)),
-        {scene: cache.digest(filterfalse(cache.is_state, scenes[scene])) for scene in val_scenes},
+        {scene: cache.digest(filterfalse(cache.is_state, scenes[scene]), [label]) for scene in val_scenes},
         Examples(make, len(keys), settings.feature_memory_gb * 1e9, spill_dir),
     )

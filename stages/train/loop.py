@@ -21,7 +21,7 @@ from pipeline.models.heads.blocks.projection import subsample
 from pipeline.models.heads.registry import build_head
 from pipeline.models.learning.losses import Objective, coral_loss
 from pipeline.models.learning.metrics import mean_metrics, ranking_metrics
-from pipeline.models.learning.pose_baseline import PoseBaseline, fit_pose_baseline
+from pipeline.models.learning.pose_baseline import FITTED_SNIPPETS, PoseBaseline, fit_pose_baseline
 from pipeline.stages.runs.checkpoints import Checkpoint
 from pipeline.stages.runs.history import Epoch
 from pipeline.stages.runs.settings import TrainSettings
@@ -29,7 +29,6 @@ from pipeline.stages.train.data import TrainingData
 from pipeline.stages.train.examples import DEVICE_SHARE
 from pipeline.stages.train.schedule import Epochs, learning_rate
 
-BASELINE_SNIPPETS = 2000
 _MOMENTS = {"mean": "exp_avg", "square": "exp_avg_sq", "step": "step"}
 """The optimiser's state, as checkpoints name it and as torch does."""
 
@@ -102,13 +101,13 @@ class Trainer:
         for batch in batches:
             logits = self.head(batch)
             losses = coral_loss(logits, exceeds(batch["label"], logits.shape[-1]))
-            scores, rri, losses, mask = (
-                torch.stack([rank_score(logits), batch["rri"], losses, batch["mask"]]).cpu().numpy()
+            scores, gains, losses, mask = (
+                torch.stack([rank_score(logits), batch["gain"], losses, batch["mask"]]).cpu().numpy()
             )
             real = mask > 0
             if not np.isfinite(scores[real]).all():
                 raise InputError("the head's scores are not finite; lower train.learning_rate")
-            rows += [ranking_metrics(s[keep], r[keep]) for s, r, keep in zip(scores, rri, real, strict=True)]
+            rows += [ranking_metrics(s[keep], r[keep]) for s, r, keep in zip(scores, gains, real, strict=True)]
             total, count = total + losses[real].sum(), count + real.sum()
         metrics = {"loss": float(total / count)} | mean_metrics(np.array(rows))
         return {f"val_{name}": value for name, value in metrics.items()}
@@ -127,9 +126,9 @@ class Trainer:
     def weights(self) -> dict[str, dict[str, Tensor]]:
         """The parts of a checkpoint that scoring and evaluation need."""
         if self.pose_baseline is None:
-            chosen = self.data.train[subsample(len(self.data.train), BASELINE_SNIPPETS)].tolist()
+            chosen = self.data.train[subsample(len(self.data.train), FITTED_SNIPPETS)].tolist()
             examples = (self.data.examples[index] for index in chosen)
-            self.pose_baseline = fit_pose_baseline((x["baseline_pose"], x["rri"]) for x in examples)
+            self.pose_baseline = fit_pose_baseline((x["baseline_pose"], x["gain"]) for x in examples)
         baseline = {name: torch.from_numpy(array) for name, array in asdict(self.pose_baseline).items()}
         return {"head": self.head.state_dict(), "pose_baseline": baseline}
 

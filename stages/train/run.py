@@ -81,7 +81,7 @@ def train(
         cache = open_cache(cache_dir)
         split = rule_for(cache, split, stored.binner.provenance.split)
         # Before the cache's binner is called stale: fitting it again would not help this run.
-        labels = TrainingLabels.of(cache, split)
+        labels = TrainingLabels.of(cache, split, stored.binner.settings.label)
         _refuse_resuming(run, provenance_changes(stored.binner.provenance, labels.provenance))
     head = head or settings_class(DEFAULT_HEAD)()
     settings = with_defaults(head, given)
@@ -131,7 +131,8 @@ def fit(
     _write_history(run, record)  # It marks the folder as a run's.
     BINNER.write(run, data.binner)
     feedback.say(
-        f"Training {record.head} on {device} with {data.settings.summary()}: {_size(data, data.train)}; "
+        f"Training {record.head} for {record.metric} on {device} with {data.settings.summary()}: "
+        + f"{_size(data, data.train)}; "
         + (f"validating on {_size(data, data.val)}." if len(data.val) else "nothing is held out.")
     )
     if record.evl is not None and not record.reads_volumes:

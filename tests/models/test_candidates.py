@@ -3,7 +3,7 @@ import pytest
 from pydantic import ValidationError
 
 from pipeline.models.candidates.laws import draw_views
-from pipeline.models.candidates.pruning import rules_passed, snippet_box
+from pipeline.models.candidates.pruning import box_of, rules_passed, snippet_box
 from pipeline.models.candidates.sampling import propose_views
 from pipeline.models.candidates.settings import CandidateSettings, ViewLaw
 from pipeline.models.geometry.poses import heading, invert, levelled, look, transform
@@ -87,9 +87,9 @@ def test_a_reference_beside_a_wall_may_leave_it_but_not_cross_it():
 
 def test_the_box_is_the_smaller_one():
     points = np.array([[0, 0, 0], [2, 2, 2]], np.float32)
-    assert snippet_box(points, np.array([[0.0, 0, 0], [1, 1, 7]]))[1].tolist() == [1, 1, 7]
+    assert snippet_box(box_of(points), np.array([[0.0, 0, 0], [1, 1, 7]]))[1].tolist() == [1, 1, 7]
     for bounds in (None, np.zeros((2, 3)), np.array([[0.0, 0, 0], [1, 1, 9]])):
-        assert snippet_box(points, bounds)[1].tolist() == [2, 2, 2]
+        assert snippet_box(box_of(points), bounds)[1].tolist() == [2, 2, 2]
 
 
 def test_resampling_finds_enough_views_that_truly_pass():

@@ -1,5 +1,6 @@
 import json
 import shutil
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -15,17 +16,20 @@ from pipeline.cli import main
 from pipeline.models.geometry.cameras import camera_from_array
 from pipeline.models.geometry.poses import invert, look, transform
 from pipeline.models.oracle.oracle import Oracle
+from pipeline.models.simulator.flats import random_flat
 from pipeline.models.volumes.grid import grid_pose
 from pipeline.report.snippets import view_snippets
 from pipeline.stages.observe.evidence import snippet_evidence
 from pipeline.stages.observe.history import Start
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.observe.state import State
+from pipeline.stages.plan.arena import Arena
+from pipeline.stages.plan.episode import Episode
 from pipeline.stages.plan.parts import Figures
 from pipeline.stages.plan.policies import Policy
-from pipeline.stages.plan.rollout import Rollout
 from pipeline.stages.plan.settings import PlanSettings
 from pipeline.stages.plan.summary import summarise_rollouts
+from tests.support.caches import pipeline
 from tests.support.samples import write_cache
 from tests.support.shards import make_snippet, members_of, room_mesh, write_scene, write_tar
 
@@ -40,7 +44,7 @@ def oracle():
 
 def start(oracle, network=None):
     state = State(Start(make_snippet()), LabelSettings(**LABEL), network)
-    return Rollout(state, oracle.begin(state.points))
+    return Episode(state, oracle.begin(state.points), Arena(oracle, PlanSettings(points_per_view=100)))
 
 
 @pytest.fixture
@@ -77,11 +81,13 @@ def plan(root, out, policies, *flags, shards=None):
 
 
 def results(out):
-    return json.loads((out / "plan.json").read_text())
+    """Without the times, which differ from run to run."""
+    timed = {"seconds", "seconds_per_step", "checksum"}
+    return json.loads((out / "plan.json").read_text(), object_hook=lambda x: {k: x[k] for k in x if k not in timed})
 
 
 def test_reported_errors_are_those_of_the_written_poses_scored_afresh(root, tmp_path, oracle):
-    assert plan(root, tmp_path, "oracle,coverage,random").exit_code == 0
+    assert plan(root, tmp_path, "oracle,coverage,random", "--max-climb", "inf").exit_code == 0
     document, cache = results(tmp_path), open_cache(root / "cache")
     assert (document["starts"], document["scenes"]) == (6, 6)
     assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")
@@ -100,13 +106,15 @@ def test_reported_errors_are_those_of_the_written_poses_scored_afresh(root, tmp_
 
 
 def test_a_step_updates_all_that_a_head_sees(rollout):
-    (before, choices), (after, candidates) = rollout.choice, rollout.after(3, 100).choice
+    before, choices = copy(rollout.state), rollout.candidates
+    rollout.take(3)
+    after, candidates = rollout.state, rollout.candidates
     np.testing.assert_equal(before.volumes(False), snippet_evidence(before.snippet).arrays())
     first, second, volumes, pose = before.sample, after.sample, after.volumes(False), choices.world_from_camera[3]
     assert (
         len(second["points"]) == len(second["obs_count"]) == len(second["inv_dist_std"]) == len(first["points"]) + 100
     )
-    assert (second["views_so_far"], len(after.points)) == (2, len(first["points"]) + 24 * 24)
+    assert second["views_so_far"] == 2
     np.testing.assert_array_equal(second["trajectory"], [*first["trajectory"], pose])
     assert np.linalg.norm(candidates.world_from_camera[:, :3, 3] - pose[:3, 3], axis=1).max() <= 1.8
     np.testing.assert_allclose(volumes["world_from_voxel"], grid_pose(second["world_from_reference"]))
@@ -118,30 +126,35 @@ def test_a_step_updates_all_that_a_head_sees(rollout):
 
 def test_the_networks_volumes_keep_their_grid_and_gain_evidence(oracle):
     network = snippet_evidence(make_snippet()).arrays() | {"occ_pr": np.full((48, 48, 48), 0.5)}
-    volumes = start(oracle, network).after(0, 100).choice[0].volumes(True)
+    (rollout := start(oracle, network)).take(0)
+    volumes = rollout.state.volumes(True)
     np.testing.assert_array_equal(volumes["world_from_voxel"], network["world_from_voxel"])
     assert volumes["occ_pr"] is network["occ_pr"]
     assert volumes["free_input"].sum() > network["free_input"].sum()
 
 
 def test_the_camera_turns_round_at_a_dead_end(rollout):
-    rollout.choice[1].world_from_camera[0] = look([4.75, -4.5, 1.5], 0.0)
-    state, candidates = rollout.after(0, 100).choice
+    rollout.candidates.world_from_camera[0] = look([4.75, -4.5, 1.5], 0.0)
+    rollout.take(0)
+    state, candidates = rollout.state, rollout.candidates
     assert len(candidates.draw) == 12
     assert state.world_from_reference[0, 2] == pytest.approx(-1)
 
 
 def test_coverage_counts_the_pixels_that_the_whole_reconstruction_leaves_empty(rollout):
-    state, candidates = rollout.after(0, 100).choice
+    rollout.take(0)
+    state, candidates = rollout.state, rollout.candidates
     pixels, seen = state.camera.project(transform(invert(candidates.world_from_camera), state.points))
     empty = [24 * 24 - len(np.unique(np.rint(view[shown]), axis=0)) for view, shown in zip(pixels, seen, strict=True)]
     np.testing.assert_allclose(
-        Policy("coverage").scores(state, candidates, PlanSettings(coverage_side=24), "cpu"), empty, atol=1
+        Policy("coverage").scores(state, candidates.world_from_camera, PlanSettings(coverage_side=24), "cpu"),
+        empty,
+        atol=1,
     )
 
 
 def test_a_run_takes_its_best_scored_view_in_held_out_scenes_and_its_training_scenes_are_named(root, tmp_path):
-    assert plan(root, tmp_path / "test", f"{root / 'run'},random", "--split", "test").exit_code == 0
+    assert plan(root, tmp_path / "test", f"{root / 'run'},random", "--split", "test", "--max-climb", 9).exit_code == 0
     assert {rollout["scene"] for rollout in results(tmp_path / "test")["rollouts"]["run"].values()} == {"2"}
     scorer, cache = Scorer.load(root / "run"), open_cache(root / "cache")
     (key,) = (key for key in cache if cache.scene(key) == "2")
@@ -192,7 +205,10 @@ def test_bad_scenes_and_policies_are_named_and_the_rest_is_planned(root, tmp_pat
     assert (result.exit_code, results(tmp_path / "out")["scenes"]) == (1, 4)
     assert "scene_ply_0.ply" in result.output
     assert "scene_ply_1.ply" in result.output
-    assert "'orcale' is not oracle, coverage, random or a run" in plan(root, tmp_path / "out", "orcale").output
+    assert (
+        "'orcale' is not oracle, gain, frontier, coverage, random, module:name or a run"
+        in plan(root, tmp_path / "out", "orcale").output
+    )
 
 
 def test_the_summary_pairs_starts_and_resamples_scenes():
@@ -200,7 +216,9 @@ def test_the_summary_pairs_starts_and_resamples_scenes():
         return Figures(scene=scene, accuracy=[0, 0], completeness=errors, views=1, metres=1)
 
     oracle = {"a": course("1", 10, 2), "b": course("2", 4, 2), "unshared": course("3", 9, 0)}
-    summary = summarise_rollouts({"oracle": oracle, "coverage": {"a": course("1", 10, 6), "b": course("2", 4, 3)}}, {})
+    summary = summarise_rollouts(
+        {"oracle": oracle, "coverage": {"a": course("1", 10, 6), "b": course("2", 4, 3)}}, {}, PlanSettings()
+    )
     coverage = summary["policies"]["coverage"]
     assert (summary["starts"], coverage["error"][1]) == (2, {"mean": 4.5, "interval": (3, 6)})
     assert coverage["relative_error"][1]["mean"] == pytest.approx(0.675)
@@ -258,16 +276,16 @@ def test_a_failed_shard_keeps_the_rollouts_that_it_had(root, tmp_path):
 
 
 def test_an_interrupted_plan_goes_on_where_it_stopped(root, tmp_path, monkeypatch):
-    take, steps, allowed = Rollout.after, [], 3 * 2 * 2 + 1
+    take, steps, allowed = Episode.take, [], 3 * 2 * 2 + 1
 
-    def counting(rollout, candidate, points):
+    def counting(rollout, candidate):
         steps.append(candidate)
         if len(steps) == allowed:
             raise KeyboardInterrupt
-        return take(rollout, candidate, points)
+        return take(rollout, candidate)
 
     plan(root, tmp_path / "whole", "random,coverage")
-    monkeypatch.setattr(Rollout, "after", counting)
+    monkeypatch.setattr(Episode, "take", counting)
     assert plan(root, tmp_path / "cut", "random,coverage").exit_code == 130
     assert plan(root, tmp_path / "cut", "random").exit_code == 0
     for _ in range(2):
@@ -317,7 +335,7 @@ def test_the_interval_of_a_ratio_of_errors_is_that_of_resampled_ratios():
         ends = {"accuracy": [0, 0], "views": 1, "metres": 1}
         return {str(n): Figures(scene=str(n), completeness=[99, error], **ends) for n, error in enumerate(errors)}
 
-    summary = summarise_rollouts({"oracle": courses(0.1, 1, 4), "coverage": courses(50, 1, 5)}, {})
+    summary = summarise_rollouts({"oracle": courses(0.1, 1, 4), "coverage": courses(50, 1, 5)}, {}, PlanSettings())
     ratio = summary["policies"]["oracle"]["error_over_coverage"]
     assert ratio["mean"] == pytest.approx(5.1 / 56) and ratio["interval"] == pytest.approx((0.1 / 50, 1))
 
@@ -329,3 +347,53 @@ def test_two_runs_of_one_name_keep_a_row_each(root, tmp_path):
         assert plan(root, out, run, "--overwrite", shards=root / "data/0").exit_code == 0
     runs = results(out)["runs"]
     assert sorted(run["run"] for run in runs.values()) == [str(first), str(second)] and runs["run"]["run"] == str(first)
+
+
+@pytest.fixture(scope="module")
+def flat(tmp_path_factory):
+    scene, path = random_flat(np.random.default_rng(3), 1.0), tmp_path_factory.mktemp("flat") / "flat.ply"
+    path.write_bytes(encode_ply(Mesh(scene.vertices, scene.faces)))
+    return path
+
+
+def explore(mesh, out, policies, *flags):
+    pipeline("plan", "--mesh", mesh, "--policy", policies, "--starts", 2, "--steps", 15, "--out", out, *flags)
+    poses = {
+        name: [read_transforms(x)[0] for x in sorted(out.glob(f"poses/{name}/*/*"))] for name in policies.split(",")
+    }
+    return results(out), poses
+
+
+def test_from_a_mesh_the_classical_planners_stand_between_chance_and_the_oracle(flat, tmp_path):
+    document, poses = explore(flat, tmp_path, "oracle,gain,frontier,random", "--metric", "coverage")
+    auc = {name: policy["auc"]["mean"] for name, policy in document["policies"].items()}
+    assert auc["oracle"] > max(auc["gain"], auc["frontier"]) and min(auc["gain"], auc["frontier"]) > auc["random"]
+    assert all(np.abs(np.array(some)[..., 2, 3] - 1.5).max() <= 0.5 + 1e-6 for some in poses.values())
+    for figures in document["rollouts"]["gain"].values():
+        coverage = np.array(figures["coverage"])
+        assert (np.diff(coverage) >= 0).all() and (np.diff(figures["completion_cm"]) <= 0).all()
+        np.testing.assert_allclose(figures["f_score"], 2 * coverage / (1 + coverage))
+        np.testing.assert_allclose(figures["chamfer_cm"], np.divide(figures["completion_cm"], 2), atol=1e-3)
+    assert explore(flat, tmp_path, "coverage")[0]["metric"] == "coverage"
+
+
+def test_coverage_is_of_the_surface_that_can_be_seen(tmp_path):
+    room = room_mesh()
+    sealed = Mesh(
+        np.r_[room.vertices, room.vertices + np.array([20, 0, 0])], np.r_[room.faces, room.faces + len(room.vertices)]
+    )
+    (tmp_path / "two.ply").write_bytes(encode_ply(Mesh(sealed.vertices + np.array([4e5, 0, 0]), sealed.faces)))
+    document, poses = explore(
+        tmp_path / "two.ply", tmp_path / "out", "oracle", "--metric", "coverage", "--max-climb", 0
+    )
+    assert document["policies"]["oracle"]["coverage"][-1]["mean"] > 0.93
+    assert np.ptp(poses["oracle"][0][:, 2, 3]) == 0 and poses["oracle"][0][:, 0, 3].min() > 3.9e5
+
+
+def test_candidates_without_the_mesh_seldom_collide_and_collisions_are_counted(flat, tmp_path, monkeypatch):
+    policies = explore(flat, tmp_path / "known", "frontier,random", "--prune", "known")[0]["policies"]
+    assert all(x["collisions"]["mean"] < 0.04 and x["metres"]["mean"] > 8 for x in policies.values())
+    monkeypatch.setattr(State, "known_space", lambda state: None)
+    document, poses = explore(flat, tmp_path / "blind", "random", "--prune", "known")
+    stood_still = sum((np.abs(np.diff(some[:, :3, 3], axis=0)).max(axis=1) == 0).sum() for some in poses["random"])
+    assert 0 < stood_still <= round(30 * document["policies"]["random"]["collisions"]["mean"]) <= stood_still + 2

@@ -18,7 +18,7 @@ from pipeline.models.heads.vin.v2 import VinV2
 from pipeline.models.learning.binner import BinnerSettings
 from pipeline.models.learning.splits import SplitSettings
 from pipeline.stages.feedback import Feedback
-from pipeline.stages.judge.evaluate import evaluate
+from pipeline.stages.judge.evaluate import entrant_of, judge
 from pipeline.stages.predict.scorer import Scorer
 from pipeline.stages.runs.checkpoints import read_checkpoint
 from pipeline.stages.runs.settings import TrainSettings
@@ -296,3 +296,7 @@ def test_any_damage_to_a_checkpoint_is_noticed(run, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(DataError, match=r"best\.safetensors"):
             Scorer.load(tmp_path)
+
+
+def evaluate(cache, run, split="test", device="auto"):
+    return judge(entrant_of(open_cache(cache), run, None, device), split)

@@ -1,4 +1,5 @@
-"""Small synthetic cache samples whose labels can be learned: views that face away from the known points gain most."""
+"""Small synthetic cache samples whose labels can be learned: views that face away from the known points have most RRI,
+and those that look up most coverage."""
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pipeline.models.geometry.poses import invert, levelled, look, rigid, transf
 CAMERA = Pinhole(120, 120, 60.0, 60.0, 59.5, 59.5)
 EXTENT = np.array([-2.0, 2, 0, 4, -2, 2])
 POSES = ("world_from_camera", "world_from_reference", "trajectory", "world_from_voxel")
-LABEL_ARRAYS = ("rri", "camera", "points", "obs_count", "inv_dist_std", "views_so_far", *POSES[:3])
+LABEL_ARRAYS = ("rri", "coverage_gain", "camera", "points", "obs_count", "inv_dist_std", "views_so_far", *POSES[:3])
 
 
 def make_sample(
@@ -36,6 +37,7 @@ def make_sample(
     facing_away = (1 - views[:, :3, 2] @ known[:3, 2]) / 2
     sample = {
         "rri": (0.5 * facing_away**2 * rng.uniform(0.9, 1.1, candidates)).astype(np.float32),
+        "coverage_gain": (20 * (views[:, 2, 2] + 0.5)).astype(np.float32),
         "world_from_camera": views,
         "camera": camera.to_array(),
         "world_from_reference": reference,

@@ -15,7 +15,7 @@ from pipeline.commands.heads.options import (
     split_options,
     train_device_option,
 )
-from pipeline.commands.options import cache_option, echo_json, example, json_option
+from pipeline.commands.options import cache_option, echo_json, example, json_option, metric_option
 from pipeline.config import Config, config_option
 from pipeline.models.errors import InputError
 from pipeline.models.learning.binner import BinnerSettings
@@ -45,6 +45,7 @@ class AblateSettings(Settings):
 )
 @click.option("--seeds", metavar="A,B", help="Train each combination with these seeds.  [default: 0,1,2]")
 @click.option("--split", type=click.Choice(["val", "test"]), default="val", show_default=True, help="Where to judge.")
+@metric_option
 @head_option
 @epochs_option
 @split_options
@@ -57,6 +58,7 @@ def command(
     axes: tuple[str, ...],
     seeds: str | None,
     split: str,
+    metric: str | None,
     head: str | None,
     rule: SplitSettings | None,
     as_json: bool,
@@ -81,7 +83,8 @@ def command(
         texts = (value if isinstance(value, str) else json.dumps(value, default=str) for value in values)
         name = " ".join(f"{path}={text}" for path, text in zip(grid, texts, strict=True)) or network.name
         train = config.settings(TrainSettings, "train", **flags | chosen["train"])
-        variants[name] = Variant(name, network, train, config.settings(BinnerSettings, "binner", **chosen["binner"]))
+        binner = config.settings(BinnerSettings, "binner", metric=metric, **chosen["binner"])
+        variants[name] = Variant(name, network, train, binner)
     results = ablate(cache, out, list(variants.values()), sorted(set(settings.seeds)), split, rule, TERMINAL)
     if as_json:
         echo_json(results.model_dump(mode="json"))
@@ -112,6 +115,8 @@ def _checked(grid: dict[str, Any]) -> dict[str, list[Any]]:
     for path, values in grid.items():
         if path.partition(".")[0] not in TABLES or not isinstance(values, list) or not values:
             raise InputError(f"the grid's {path!r} must be a setting of {', '.join(TABLES)}, with a list of values")
+        if path == "binner.metric":
+            raise InputError("figures of two metrics do not compare; give one with --metric")
         if path == "train.seed":
             raise InputError("give the seeds with --seeds, not in the grid")
     if (count := math.prod(map(len, grid.values()))) > MAX_VARIANTS:

@@ -1,7 +1,7 @@
 import click
 
 from pipeline.commands.heads.options import split_options
-from pipeline.commands.options import cache_option, echo_json, example, json_option
+from pipeline.commands.options import cache_option, echo_json, example, json_option, metric_option
 from pipeline.config import Config, config_option
 from pipeline.models.learning.binner import Binner, BinnerSettings
 from pipeline.models.learning.splits import SplitSettings
@@ -12,6 +12,7 @@ BAR_WIDTH = 40
 
 @click.command(epilog=example("pipeline fit-binner --cache cache"))
 @cache_option
+@metric_option
 @click.option("--classes", type=int, metavar="K", help="The number of classes.  [default: 15]")
 @click.option(
     "--stage",
@@ -22,13 +23,19 @@ BAR_WIDTH = 40
 @json_option
 @config_option("binner", BinnerSettings)
 def command(
-    cache: str, classes: int | None, stage: str | None, rule: SplitSettings | None, as_json: bool, config: Config
+    cache: str,
+    metric: str | None,
+    classes: int | None,
+    stage: str | None,
+    rule: SplitSettings | None,
+    as_json: bool,
+    config: Config,
 ) -> None:
-    """Cut the RRI of the training scenes into classes of equal size.
+    """Cut the labels of the training scenes into classes of equal size.
 
     Writes binner.json and a histogram with the edges, binner.png, into the cache.
     """
-    settings = config.settings(BinnerSettings, "binner", classes=classes, stage=stage)
+    settings = config.settings(BinnerSettings, "binner", metric=metric, classes=classes, stage=stage)
     from pipeline.stages.binner.fit import fit_binner
     from pipeline.stages.binner.stored import plot_binner
 
@@ -42,7 +49,7 @@ def command(
 
 
 def _table(binner: Binner) -> str:
-    lines = [f"{'class':>5} {'from':>10} {'mean RRI':>10} {'labels':>9}"]
+    lines = [f"{'class':>5} {'from':>10} {'mean':>10} {'labels':>9}"]
     starts = ["-inf", *(f"{edge:.4g}" for edge in binner.edges)]
     for index, (start, mean, count) in enumerate(zip(starts, binner.bin_means, binner.bin_counts, strict=True)):
         bar = "#" * round(BAR_WIDTH * count / max(binner.bin_counts))

@@ -16,6 +16,7 @@ from pipeline.commands.options import (
     json_option,
 )
 from pipeline.config import Config, config_option
+from pipeline.models.learning.gains import GAINS, Metric
 from pipeline.terminal import TERMINAL, say
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def command(
         echo_json({"snippets": results})
     else:
         for result in results:
-            click.echo(_table(result))
+            click.echo(_table(result, scorer.record.metric))
     if out and results:
         say(f"Views and picture: {out}")
     absent = sorted(set(keys) - {result["key"] for result in results})
@@ -106,20 +107,16 @@ def command(
 def _described(ranking: "Ranking", top: int | None) -> dict[str, Any]:
     prediction = ranking.prediction
     views = [
-        {
-            "index": index,
-            "score": prediction.scores[index],
-            "expected_rri": prediction.expected_rri[index],
-            "world_from_camera": ranking.views.world_from_camera[index].tolist(),
-        }
+        {**prediction.described(index), "world_from_camera": ranking.views.world_from_camera[index].tolist()}
         for index in prediction.order[:top].tolist()
     ]
     return {"key": ranking.key, "best": views[0]["index"], "views": views}
 
 
-def _table(result: dict[str, Any]) -> str:
-    lines = [result["key"], f"{'view':>6} {'score':>7} {'exp. RRI':>9}  {'position':<24} looking along"]
+def _table(result: dict[str, Any], metric: Metric) -> str:
+    title, expected = "exp. RRI" if metric == "rri" else "exp. m²", f"expected_{GAINS[metric].array}"
+    lines = [result["key"], f"{'view':>6} {'score':>7} {title:>9}  {'position':<24} looking along"]
     for view in result["views"]:
         forward, position = (" ".join(f"{row[axis]:7.2f}" for row in view["world_from_camera"][:3]) for axis in (2, 3))
-        lines.append(f"{view['index']:>6} {view['score']:7.3f} {view['expected_rri']:9.4f} {position} {forward}")
+        lines.append(f"{view['index']:>6} {view['score']:7.3f} {view[expected]:9.4f} {position} {forward}")
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from pipeline.commands.heads.options import (
     split_options,
     train_device_option,
 )
-from pipeline.commands.options import cache_option, example
+from pipeline.commands.options import cache_option, example, metric_option
 from pipeline.config import Config, config_option
 from pipeline.models.learning.binner import BinnerSettings
 from pipeline.models.learning.splits import SplitSettings
@@ -20,6 +20,7 @@ from pipeline.terminal import TERMINAL
 @click.command(epilog=example("pipeline train-from-cache --cache cache --head vin-v2 --out runs/first --epochs 20"))
 @cache_option
 @head_option
+@metric_option
 @click.option("--out", required=True, metavar="RUN", help="The folder for checkpoints, curves and TensorBoard's log.")
 @epochs_option
 @click.option("--seed", type=int, metavar="S", help="Decides the first weights and the order.  [default: 0]")
@@ -38,6 +39,7 @@ def command(
     cache: str,
     head: str | None,
     out: str,
+    metric: str | None,
     classes: int | None,
     rule: SplitSettings | None,
     resume: bool,
@@ -50,7 +52,7 @@ def command(
     The head's own options go in the [head] table of --config.
     """
     settings = config.settings(TrainSettings, "train", **flags)
-    binner = config.settings(BinnerSettings, "binner", classes=classes)
+    binner = config.settings(BinnerSettings, "binner", metric=metric, classes=classes)
     chosen = head_settings(config, head) if head or "head" in config.tables else None
     from pipeline.stages.train.run import train
 

@@ -93,7 +93,7 @@ def test_priors_alone_give_the_known_loss():
 def test_objective_equals_its_formula_on_the_real_candidates(options):
     settings, mask = LossSettings(**options), torch.arange(30) < torch.tensor([[30], [20]])
     logits, rri, coverage = torch.randn(2, 30, 14), torch.rand(2, 30), torch.rand(2, 30)
-    batch = {"mask": mask, "rri": rri, "label": torch.from_numpy(BINNER.classify(rri.numpy())), "coverage": coverage}
+    batch = {"mask": mask, "gain": rri, "label": torch.from_numpy(BINNER.classify(rri.numpy())), "coverage": coverage}
     total, plain = Objective(settings, BINNER)(logits, batch, 2)
 
     p, y = logits[mask].sigmoid().numpy(), batch["label"][mask].numpy()[:, None] > np.arange(14)

@@ -22,43 +22,41 @@ from pipeline.commands.options import (
     json_option,
     mesh_options,
     meshes_option,
+    metric_option,
+    require_typed,
 )
+from pipeline.commands.planning.table import format_summary
 from pipeline.config import Config, config_option
 from pipeline.executors.running import Compute, run_units
 from pipeline.models.learning.splits import SplitSettings
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.plan.settings import PlanSettings
 from pipeline.stages.volumes.settings import EvlSettings
-from pipeline.stages.wording import counted, extent, intervals_note
-from pipeline.terminal import TERMINAL, aligned, say
+from pipeline.terminal import TERMINAL, say
 
 if TYPE_CHECKING:
     from pipeline.stages.plan.job import PlanJob
     from pipeline.stages.plan.summary import PlanSummary
 
-COLUMNS = {
-    "error": "error (m²)",
-    "relative_error": "of the start's",
-    "share_of_oracle_reduction": "of oracle's reduction",
-    "error_over_coverage": "of coverage's error",
-}
-
 
 @click.command(
     epilog=example(
-        "pipeline plan --shards data --policy oracle,coverage,random --policy runs/first --split test --out plan",
+        "pipeline plan --shards data --policy oracle,gain,frontier --policy runs/first --split test --out plan",
+        "pipeline plan --mesh house.ply --policy frontier,my_net:score --metric coverage --steps 50 --out plan",
         "pipeline plan --shards data --policy runs/first --steps 4 --store-states cache --out plan-states",
     )
 )
 @input_options
 @meshes_option
+@click.option("--mesh", multiple=True, metavar="PATH", help="Or start from depth views of a mesh, or a folder of them.")
+@click.option("--starts", type=int, metavar="N", help="With --mesh: starts in each.  [default: 4]")
 @click.option(
     "--policy",
     "policies",
     multiple=True,
     required=True,
-    metavar="NAME|RUN",
-    help="oracle, coverage, random or a run's folder. Repeat it, or separate by commas.",
+    metavar="NAME|RUN|MODULE:NAME",
+    help="oracle, gain, frontier, coverage, random, a run or your own scorer. Repeat it, or separate by commas.",
 )
 @click.option("--out", required=True, metavar="DIR", callback=as_url, help="For plan.json, plan.png and the poses.")
 @click.option("--steps", type=int, metavar="K", help="Views to take.  [default: 5]")
@@ -68,6 +66,10 @@ COLUMNS = {
     help="Only these scenes, by the runs' own split.  [default: all]",
 )
 @click.option("--every", type=int, metavar="N", help="Start from every Nth snippet of a shard.  [default: 1]")
+@metric_option
+@click.option("--prune", type=click.Choice(["mesh", "known"]), help="What candidates keep clear of.  [default: mesh]")
+@click.option("--max-climb", type=float, metavar="METRES", help="From the starting height; may be inf.  [default: 0.5]")
+@click.option("--all-round/--ahead", default=None, help="Where candidates stand.  [default: ahead; --mesh: all round]")
 @click.option("--seed", type=int, help="Of the candidate views and of random choice.  [default: 0]")
 @mesh_options
 @click.option("--store-states", metavar="CACHE", callback=as_url, help="Add each state reached, labelled, to a cache.")
@@ -78,27 +80,42 @@ COLUMNS = {
 @compute_options
 @config_option("plan", PlanSettings)
 def command(inputs: Inputs, compute: Compute, config: Config, **options: Any) -> None:
-    """Choose a view, add what it sees, and repeat; report each policy's reconstruction error against views taken.
+    """Choose a view, add what it sees, and repeat; report each policy's coverage and error against views taken.
 
     All policies start from the same snippets. Candidates, camera and oracle are those of the [label] table.
     """
+    from pipeline.stages.plan.comparison import stored_metric
     from pipeline.stages.plan.job import prepare_job
+    from pipeline.stages.plan.policies import is_code
 
     def given(*names: str) -> dict[str, Any]:
         return {name: options[name] for name in names}
 
-    shards, checkpoint = inputs.find(), options["checkpoint"]
+    names = [
+        name for text in options["policies"] for name in ([text] if files.exists(text) else text.split(",")) if name
+    ]
+    for code in filter(is_code, names):
+        require_typed("policies", code)
+    flags = given("steps", "split", "every", "starts", "metric", "prune", "max_climb", "all_round")
+    settings, checkpoint = config.settings(PlanSettings, "plan", **flags), options["checkpoint"]
+    if options["mesh"]:
+        shards, settings = _meshes(options["mesh"]), settings.with_mesh_defaults()
+    elif options["starts"]:
+        raise click.UsageError("--starts is for --mesh; of shards and captures, --every chooses the starts.")
+    else:
+        shards, settings = inputs.find(), settings.model_copy(update={"starts": None})
     label = config.settings(LabelSettings, "label", **given("seed", "mesh_up", "mesh_scale", "keep_stray"))
     job = prepare_job(
         options["out"],
-        [name for text in options["policies"] for name in ([text] if files.exists(text) else text.split(",")) if name],
-        config.settings(PlanSettings, "plan", **given("steps", "split", "every")),
+        names,
+        settings,
         label.for_captures() if inputs.are_captures else label,
         shards=shards,
         reading=inputs.reading,
         split=config.settings(SplitSettings, "split"),
         store=options["store_states"],
         evl=config.settings(EvlSettings, "evl", checkpoint=checkpoint) if checkpoint else None,
+        metric=stored_metric(options["out"]),
         feedback=TERMINAL,
         **given("meshes", "device"),
     )
@@ -110,6 +127,17 @@ def command(inputs: Inputs, compute: Compute, config: Config, **options: Any) ->
     fail_for(problems)
 
 
+def _meshes(patterns: Sequence[str]) -> list[str]:
+    from pipeline.cache.meshes.finding import find_meshes
+    from pipeline.cache.meshes.names import building_of_mesh
+
+    by_name: dict[str, str] = {}
+    for url in sorted({url for pattern in patterns for url in find_meshes(pattern)}):
+        if (first := by_name.setdefault(name := building_of_mesh(url), url)) != url:
+            raise DataError(f"{first} and {url} would both be the building {name}; name one of them, or rename one")
+    return list(by_name.values())
+
+
 def compare_policies(
     job: "PlanJob", shards: Sequence[str], compute: Compute, overwrite: bool = False
 ) -> tuple["PlanSummary", list[str]]:
@@ -119,10 +147,16 @@ def compare_policies(
     from pipeline.stages.plan.shard import plan_shard
 
     comparison, failures, rejections, notes = Comparison(job, shards, overwrite), [], set(), set()
-    small = sys.maxsize if job.device == "cuda" or job.evl else 4 * job.plan.every
+    small = sys.maxsize if job.device == "cuda" or job.evl else 1 if job.plan.starts else 4 * job.plan.every
     work = partial(plan_shard, job)
     for outcome in run_units(
-        work, shards, compute, description="plan", group=files.parent, small=small, worker_gb=WORKER_GB
+        work,
+        shards,
+        compute,
+        description="plan",
+        group=None if job.plan.starts else files.parent,
+        small=small,
+        worker_gb=WORKER_GB,
     ):
         if outcome.value is None:
             failures.append(str(outcome.error))
@@ -145,33 +179,3 @@ def compare_policies(
     if comparison.lost_policies:
         say(f"The comparison that was replaced also had {', '.join(comparison.lost_policies)}.")
     return summary, problems
-
-
-def format_summary(summary: "PlanSummary") -> str:
-    """Each policy's figures after the last step."""
-
-    def cell(figure: Any) -> str:
-        figure = figure[-1] if isinstance(figure, list) else figure
-        if not figure:
-            return "n/a"
-        return f"{figure['mean']:.3f}" + (" [{:.3f}, {:.3f}]".format(*figure["interval"]) if figure["interval"] else "")
-
-    first = next(iter(summary["policies"].values()))
-    columns = [name for name in COLUMNS if name in first]
-    rows = [["", *(COLUMNS[name] for name in columns)]]
-    rows += [[name, *(cell(policy.get(column)) for column in columns)] for name, policy in summary["policies"].items()]
-    counts = summary["scenes"], summary["buildings"]
-    lines = [
-        f"After {counted(len(first['error']) - 1, 'view')}, from {counted(summary['starts'], 'snippet')} of "
-        f"{extent(*counts)} with a mean error of {first['error'][0]['mean']:.3f} m²",
-        aligned(rows),
-        intervals_note(*counts),
-    ]
-    if summary["unshared_starts"]:
-        lines.append(f"Left out: {counted(summary['unshared_starts'], 'start')} that not every policy has.")
-    for name, run in summary["runs"].items():
-        if name.endswith(f"@{run['digest'][:8]}"):
-            lines.append(f"{name} is {run['run']} with the weights that it had when it ran.")
-        if run["training_scenes"]:
-            lines.append(f"{name} trained in the buildings of {len(run['training_scenes'])} of these scenes.")
-    return "\n".join(lines)

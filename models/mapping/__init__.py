@@ -1,0 +1,1 @@
+"""What views have shown of a place, as voxels, and the classical planners that read it."""

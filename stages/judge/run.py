@@ -1,0 +1,94 @@
+"""A trained run as an entrant of `evaluate`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from pipeline.cache.documents import differences
+from pipeline.cache.errors import DataError
+from pipeline.cache.store.reader import Cache
+from pipeline.models.compute.devices import pick_device, torch_threads
+from pipeline.models.compute.threads import prefetched, spans
+from pipeline.models.heads.arrays import Arrays
+from pipeline.models.heads.base import Batch, to_device
+from pipeline.models.heads.blocks.coral import rank_score
+from pipeline.models.learning.gains import Metric
+from pipeline.stages.feedback import Feedback
+from pipeline.stages.judge.classes import OrdinalTally
+from pipeline.stages.judge.entrant import Entrant, Met
+from pipeline.stages.observe.reading import naming
+from pipeline.stages.runs.checkpoints import Checkpoint, RunRecord
+from pipeline.stages.runs.familiarity import Marks, familiarity
+from pipeline.stages.runs.inputs import collate, head_inputs, input_names, usable_keys
+
+BATCH_SIZE = 8
+
+
+class RunEntrant(Entrant):
+    """It is judged on its own split, and by its own metric unless another is asked for."""
+
+    def __init__(self, cache: Cache, checkpoint: Checkpoint, metric: Metric | None, device: str) -> None:
+        self.cache, self._record, self._device = cache, checkpoint.record, pick_device(device)
+        record, self._head = self._record, checkpoint.head().to(self._device)
+        self.name, self.rule, self.metric = record.head, record.binner.provenance.split, metric or record.metric
+        self._tally = OrdinalTally(record.binner.priors) if self.metric == record.metric else None
+        self.pose_baseline = checkpoint.pose_baseline() if self._tally else None
+
+    def usable_keys(self, feedback: Feedback) -> list[str]:
+        keys = usable_keys(self.cache, self._record.settings_of_head(), feedback)
+        if changes := self._record.volume_changes(self.cache.settings("evl")):
+            raise DataError(
+                f"the volumes of {self.cache.url} come from another network than the head trained on: {changes[0]}"
+            )
+        return keys
+
+    def scores(self, keys: list[str]) -> Iterator[np.ndarray]:
+        settings, head = self._record.settings_of_head(), self._head
+        names = input_names(settings)
+
+        def inputs(key: str) -> Arrays:
+            with naming(f"{self.cache.url}: snippet {key}"):
+                return head_inputs(head, names, self.cache[key])
+
+        def load(group: list[str]) -> tuple[list[str], Batch]:
+            return group, collate(head, list(map(inputs, group)))
+
+        for group, batch in prefetched(load, [keys[span] for span in spans(len(keys), BATCH_SIZE)], 2):
+            with torch.no_grad(), torch_threads(settings.useful_threads):
+                padded = head(to_device(batch, self._device)).cpu()
+            for key, logits, mask in zip(group, padded, batch["mask"], strict=True):
+                self._count(key, logits[mask])
+                yield rank_score(logits[mask]).numpy()
+
+    def _count(self, key: str, logits: torch.Tensor) -> None:
+        if self._tally:
+            binner, sample = self._record.binner, self.cache[key]
+            finite = np.isfinite(gains := sample[binner.settings.label])
+            classes = binner.classify(gains[finite], binner.settings.progress_of(sample))
+            self._tally.add(logits[finite], torch.from_numpy(classes))
+
+    def met(self, scenes: set[str], feedback: Feedback) -> Met:
+        cache, record = self.cache, self._record
+        marks = cache.marks()
+        trained, validated, by_name = familiarity(
+            record, scenes, marks, record.marks or _marks_by_labels(cache, record, marks)
+        )
+        if by_name:
+            feedback.say(
+                "The run or the cache does not know all its meshes, so some scenes were told apart by name alone."
+            )
+        if changes := differences(record.binner.provenance.labels, cache.settings("label") or {}, "label"):
+            feedback.say(f"These labels were made with other settings than the head's: {'; '.join(changes)}.")
+        return Met(trained, validated, changes)
+
+    def own_figures(self) -> dict[str, Any]:
+        return {"epoch": len(self._record.epochs), **(self._tally.summary() if self._tally else {})}
+
+
+def _marks_by_labels(cache: Cache, record: RunRecord, marks: Marks) -> Marks:
+    """For a run that noted none: the marks of those scenes that still have the very labels which it met."""
+    met, scenes = record.binner.provenance.scenes | record.val_scenes, cache.labelled_scenes()
+    shared = met.keys() & marks.keys() & scenes.keys()
+    return {scene: marks[scene] for scene in shared if cache.digest(scenes[scene]) == met[scene]}
