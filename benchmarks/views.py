@@ -1,155 +1,129 @@
-"""Every head beside the baselines: on unseen simulated flats, on the house, in closed loop, and in time.
+"""Every head on the same data and CPU time: on unseen flats, in other people's buildings, and in closed loop.
 
-    python -m benchmarks.views --out DIR [--jobs N] [--device cuda]
+    python -m benchmarks.views --demo demo --out DIR [--seconds 90] [--jobs N]
 
-It simulates 360 flats of 16 snippets with the simulator's defaults and seed 1; a sixth of the flats validate and a
-sixth test. A short first run of the default head plans from two snippets of each training flat, and the states that it
-reaches join the cache. Then every head trains on that cache with three seeds, and its best validation epoch is judged.
-No head gets fewer epochs than the default head, except SphereFormer, whose epochs take ten times as long. The house of
-the reference data is twelve walks that no head trains on. Run again with the same DIR, it goes on where it stopped.
+All train on the cache of `pipeline demo`. A pilot of each head tells what its epochs cost on one thread, and it then
+gets as many as fit in the CPU seconds given, preparing the snippets included. Each trains with CORAL alone and with
+the ranking and regret losses beside it. The one with less regret on the validation flats goes on to three seeds.
+The outside buildings are walked four times each, and no head trains on them. Run again, it goes on where it stopped.
 """
 
 import argparse
 import json
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.oracle import best_of
-from pipeline import Oracle, Scorer, open_cache
-from pipeline.cache.meshes.loading import load_mesh
+from benchmarks.timing import measured
 from pipeline.models.compute.threads import thread_map, usable_cores
-from pipeline.models.geometry.cameras import camera_from_array
+from pipeline.models.heads.registry import HEADS
 from pipeline.models.heads.sightline.settings import SightlineSettings
-from pipeline.models.learning.metrics import RANKING_METRICS
 from tests.conftest import SHARED_DATA
 
 SEEDS = (0, 1, 2)
-OUR_LOSSES = {
-    name: SightlineSettings.training_defaults[name] for name in ("coral_weight", "ranking_weight", "regret_weight")
-}
-HEADS = {
-    "sightline": ("sightline", {"epochs": 20, "precision": "bf16"}),
-    "sphereformer": ("sphereformer", {"epochs": 1}),
-    "vin-v2": ("vin-v2", {"epochs": 30}),
-    "vin-v2-our-losses": ("vin-v2", {"epochs": 30, **OUR_LOSSES}),
-    "vin-v1": ("vin-v1", {"epochs": 20}),
-}
+_PLAIN = {"coral_weight": 1.0, "ranking_weight": 0.0, "regret_weight": 0.0}
+LOSSES = {"coral": _PLAIN, "ranking": {name: SightlineSettings.training_defaults[name] for name in _PLAIN}}
+COLUMNS = ("spearman", "regret", "top1_recall", "top5_recall")
+PILOT_EPOCHS = {"vin-v1": 15, "vin-v2": 15, "sightline": 5, "sphereformer": 2}
 
 
 class Study:
-    def __init__(self, out, jobs, device):
-        self.out, self.jobs, self.device = out, jobs, device
+    def __init__(self, demo, out, metric):
+        self.demo, self.out, self.metric = demo, out, metric
         (out / "done").mkdir(parents=True, exist_ok=True)
 
     def step(self, name, *arguments):
-        """The output of a command that runs in DIR, unless it has before."""
-        if not (record := self.out / "done" / name).exists():
-            line = [sys.executable, "-m", "pipeline", *map(str, arguments)]
-            start, run = time.perf_counter(), subprocess.run(line, cwd=self.out, capture_output=True, text=True)
-            if run.returncode:
-                sys.exit(f"{name} failed:\n{run.stderr}")
-            record.write_text(run.stdout)
-            print(f"{name}: {time.perf_counter() - start:.0f} s", file=sys.stderr, flush=True)
-        return record.read_text()
+        """The output and the CPU seconds of a command that runs in DIR, unless it has before."""
+        if not (record := self.out / "done" / f"{name}.json").exists():
+            cost = measured(*arguments, cwd=self.out)
+            record.write_text(json.dumps([cost.said, cost.cpu_seconds]))
+            print(f"{name}: {cost.cpu_seconds:.0f} CPU s", file=sys.stderr, flush=True)
+        return json.loads(record.read_text())
 
-    def build(self, name, *scenes):
-        where, workers = ("--shards", name, "--cache", f"{name}-cache"), ("--workers", self.jobs)
-        self.step(f"synth-{name}", "synth", "--out", name, "--snippets", 16, "--seed", 1, *scenes, *workers)
-        self.step(f"label-{name}", "label", *where, "--device", "cpu", *workers)
-        self.step(f"evidence-{name}", "cache-evl", *where, "--evidence-only", *workers)
+    def walk_the_outside(self):
+        meshes = "--mesh", SHARED_DATA / "buildings", "--mesh", SHARED_DATA / "house"
+        self.step("synth", "synth", "--out", "outside", "--scenes", 4, "--seed", 1, *meshes)
+        self.step("label", "label", "--shards", "outside", "--cache", "outside-cache")
+        self.step("evidence", "cache-evl", "--shards", "outside", "--cache", "outside-cache", "--evidence-only")
 
-    def train(self, run, head, seed, settings, threads=1):
+    def train(self, run, head, loss, epochs, seed=0):
         config = self.out / "done" / f"{run}.toml"
-        config.write_text("[train]\n" + "".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items()))
-        options = "--head", head, "--seed", seed, "--config", config, "--threads", threads, "--device", self.device
-        self.step(
-            f"train-{run}", "train-from-cache", "--cache", "flats-cache", "--out", f"runs/{run}", "--resume", *options
-        )
+        config.write_text("[train]\n" + "".join(f"{name} = {value}\n" for name, value in LOSSES[loss].items()))
+        options = "--head", head, "--epochs", epochs, "--seed", seed, "--metric", self.metric, "--config", config
+        line = "train-from-cache", "--cache", self.demo / "cache", "--out", f"runs/{run}", "--overwrite", *options
+        return self.step(run, *line, "--threads", 1, "--workers", 1, "--device", "cpu")[1]
 
-    def plan(self, name, *options):
-        common = "--shards", "flats", "--out", name, "--workers", self.jobs, "--device", "cpu", "--json"
-        return json.loads(self.step(name, "plan", *common, *options))
+    def epochs_for(self, head, seconds):
+        self.train(f"{head}-warm", head, "ranking", 1)  # Compiling is not counted.
+        few, more = (self.train(f"{head}-pilot-{n}", head, "ranking", n) for n in (1, PILOT_EPOCHS[head]))
+        return max(1 + round((seconds - few) * (PILOT_EPOCHS[head] - 1) / (more - few)), 1)
 
-    def judge(self, run):
-        def evaluate(data, split):
-            options = "--cache", f"{data}-cache", "--run", f"runs/{run}", "--split", split, "--device", self.device
-            return json.loads(self.step(f"{data}-{run}", "evaluate", *options, "--json"))
+    def judge(self, run, where):
+        cache, split = ("outside-cache", "all") if where == "outside" else (self.demo / "cache", where)
+        line = "evaluate", "--cache", cache, "--run", f"runs/{run}", "--split", split, "--device", "cpu", "--json"
+        return json.loads(self.step(f"{run}-{where}", *line)[0])
 
-        return {"flats": evaluate("flats", "test"), "house": evaluate("house", "all")}
+    def compete(self, head, seconds):
+        """Its epochs, the better losses, the CPU seconds of a run, and the three runs."""
+        epochs = self.epochs_for(head, seconds)
+        for loss in LOSSES:
+            self.train(f"{head}-{loss}-0", head, loss, epochs)
+        loss = min(LOSSES, key=lambda loss: self.judge(f"{head}-{loss}-0", "val")["regret"])
+        runs = [f"{head}-{loss}-{seed}" for seed in SEEDS]
+        cost = np.mean([self.train(run, head, loss, epochs, seed) for seed, run in zip(SEEDS, runs, strict=True)])
+        results = {where: [self.judge(run, where) for run in runs] for where in ("test", "outside")}
+        return results | {"runs": runs, "about": f"{epochs} epochs, {loss}, {cost:.0f} CPU s"}
 
 
 def spread(values):
     return f"{np.mean(values):.3f}" + (f" ± {np.std(values, ddof=1):.3f}" if np.ptp(values) else "")
 
 
-def print_rankings(results):
-    for data in ("flats", "house"):
-        rows = {name: [results[f"{name}-{seed}"][data] for seed in SEEDS] for name in HEADS}
-        first = rows["sightline"][0]
-        assert all(summary["unseen"] for summaries in rows.values() for summary in summaries)
-        print(f"\n{data}: {first['snippets']} snippets of {first['scenes']} scenes; {first['intervals']} for seed 0")
-        print(f"| | {' | '.join(RANKING_METRICS)} |")
-        for name, summaries in (rows | {name: [figures] for name, figures in first["baselines"].items()}).items():
-            cells = (spread([summary[metric] for summary in summaries]) for metric in RANKING_METRICS)
-            print(f"| `{name}` | {' | '.join(cells)} |")
+def print_rankings(heads, where):
+    rows = {f"{name} ({head['about']})": head[where] for name, head in heads.items()}
+    first = heads["sightline"][where][0]
+    assert all(summary["unseen"] for summaries in rows.values() for summary in summaries)
+    print(f"\n{where}: {first['snippets']} snippets\n| | {' | '.join(COLUMNS)} |")
+    for name, summaries in (rows | {name: [figures] for name, figures in first["baselines"].items()}).items():
+        print(f"| {name} | {' | '.join(spread([summary[x] for summary in summaries]) for x in COLUMNS)} |")
 
 
-def print_plans(summary):
-    policies = summary["policies"]
-    print(f"\nfive views from {summary['starts']} starts at {policies['oracle']['error'][0]['mean']:.2f} m²")
-    print("| | error | share of the oracle's reduction | error over coverage's |")
-    for name in dict.fromkeys(policy[:-2] if policy[-2] == "-" else policy for policy in policies):
-        runs = [policies[run] for run in (name, *(f"{name}-{seed}" for seed in SEEDS)) if run in policies]
-        rows = [(run["error"][-1], run["share_of_oracle_reduction"], run["error_over_coverage"]) for run in runs]
-        cells = (spread([cell["mean"] for cell in column]) for column in zip(*rows, strict=True))
-        print(f"| `{name}` | {' | '.join(cells)} |")
+def print_buildings(heads):
+    first = heads["sightline"]["outside"][0]
+    print(f"\nregret\n| | {' | '.join([*heads, *first['baselines']])} |")
+    for building, figures in first["by_building"].items():
+        own = [np.mean([x["by_building"][building]["regret"] for x in head["outside"]]) for head in heads.values()]
+        regrets = [*own, *(baseline["regret"] for baseline in figures["baselines"].values())]
+        print(f"| {building} | {' | '.join(f'{regret:.3f}' for regret in regrets)} |")
 
 
-def print_times(out):
-    cache, scorer = open_cache(str(out / "flats-cache")), Scorer.load(out / "runs" / "sightline-0")
-    keys = [key for key in cache if scorer.record.binner.provenance.split.of(cache.scene(key)) == "test"][::24]
-    for threads in sorted({1, usable_cores()}):
-        rows = []
-        for key in keys:
-            sample, mesh = dict(cache[key]), load_mesh(cache.sources(key)["mesh"])
-            oracle = Oracle(mesh.vertices, mesh.faces, device="cpu", threads=threads)
-            case = sample["points"], sample["world_from_camera"], camera_from_array(sample["camera"])
-            rows.append((best_of(1, oracle.score, *case), best_of(1, scorer.score, sample)))
-        by_oracle, by_head = 1000 * np.mean(rows[1:], axis=0)  # The first call loads the kernels.
-        print(
-            f"oracle on {threads} threads {by_oracle:.1f} ms, head {by_head:.1f} ms ({by_head / by_oracle:.2f} of it)"
-        )
+def print_plan(summary):
+    print(f"\n{summary['starts']} starts\n| | coverage | AUC | error | share of the oracle's reduction |")
+    for name, policy in summary["policies"].items():
+        figures = policy["coverage"][-1], policy["auc"], policy["error"][-1], policy["share_of_oracle_reduction"]
+        print(f"| {name} | {' | '.join(format(figure['mean'], '.3f') for figure in figures)} |")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--demo", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--scenes", type=int, default=360)
-    parser.add_argument("--jobs", type=int, default=usable_cores(), help="processes at once")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for training and evaluation")
+    parser.add_argument("--seconds", type=float, default=90)
+    parser.add_argument("--metric", choices=["rri", "coverage"], default="rri")
+    parser.add_argument("--jobs", type=int, default=usable_cores(), help="heads at once")
     options = parser.parse_args()
-    study = Study(options.out.resolve(), options.jobs, options.device)
-    study.build("flats", "--scenes", options.scenes)
-    study.build("house", "--scenes", 12, "--mesh", SHARED_DATA / "house" / "small_house.ply")
-    study.train("explorer", "sightline", 9, HEADS["sightline"][1] | {"epochs": 3}, min(options.jobs, 4))
-    states = "--split", "train", "--every", 8, "--steps", 4, "--store-states", "flats-cache"
-    study.plan("states", "--policy", "runs/explorer", *states)
-    study.step("binner", "fit-binner", "--cache", "flats-cache")
-
-    def train_and_judge(run):
-        head, settings = HEADS[run[:-2]]
-        study.train(run, head, int(run[-1]), settings)
-        return study.judge(run)
-
-    runs = [f"{name}-{seed}" for name in HEADS for seed in SEEDS]
-    print_rankings(dict(zip(runs, thread_map(train_and_judge, runs, options.jobs), strict=True)))
-    policies = ["oracle", "coverage", "random", *(f"runs/{run}" for run in runs if run.startswith(("sight", "vin-v2")))]
-    print_plans(study.plan("plan", "--policy", ",".join(policies), "--split", "test", "--every", 4, "--steps", 5))
-    print_times(study.out)
+    study = Study(options.demo.resolve(), options.out.resolve(), options.metric)
+    study.walk_the_outside()
+    results = thread_map(lambda head: study.compete(head, options.seconds), list(HEADS), options.jobs)
+    heads = dict(zip(HEADS, results, strict=True))
+    for where in ("test", "outside"):
+        print_rankings(heads, where)
+    print_buildings(heads)
+    runs = [f"runs/{head['runs'][0]}" for head in heads.values()]
+    policies = ",".join(["oracle", "gain", "frontier", "coverage", "random", *runs])
+    line = "plan", "--shards", study.demo / "data", "--split", "test", "--every", 2, "--policy", policies
+    print_plan(json.loads(study.step("plan", *line, "--out", "plan", "--device", "cpu", "--json")[0]))
 
 
 if __name__ == "__main__":

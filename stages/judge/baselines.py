@@ -13,8 +13,8 @@ from pipeline.models.learning.pose_baseline import FITTED_SNIPPETS, PoseBaseline
 from pipeline.models.mapping.classical import unknown_volume
 from pipeline.models.mapping.samples import map_of_sample
 
-GAIN_REACH: dict[Metric, float] = {"rri": 10.0, "coverage": 6.0}
-"""Metres: the best for each metric, on simulated flats."""
+GAIN_REACH: dict[Metric, float] = {"rri": 6.0, "coverage": 3.0}
+"""Metres: those of least regret on simulated validation flats."""
 
 
 def baseline_scores(sample: Inputs, metric: Metric, pose_baseline: PoseBaseline | None) -> dict[str, np.ndarray]:
