@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.models.errors import InputError
+from pipeline.models.sphereformer.cpu import attention as on_cpu
 from pipeline.models.sphereformer.tiles import window_attention
 from pipeline.models.sphereformer.windows import Size, WindowGrid, Windows
 
@@ -59,13 +60,11 @@ class WindowedRelPosAttention(nn.Module):
         if len(x) != len(plan[0].order):
             raise InputError(f"there are {len(x)} rows of features for {len(plan[0].order)} positions")
         qkv = self.qkv(x).unflatten(1, (3, self.num_heads, self.head_dim))
-        qkv = qkv * qkv.new_tensor([self.scale, 1, 1])[:, None, None]
-        branches = [
-            window_attention(part, torch.stack([getattr(self, name) for name in names]), windows, grid)
-            for part, names, windows, grid in zip(
-                qkv.split(self.branch_heads, 2), _TABLES, plan, self.grids, strict=True
-            )
-        ]
+        tables = [torch.stack([getattr(self, name) for name in names]) for names in _TABLES]
+        if on_cpu.suits(qkv):
+            return self.proj(on_cpu.attend(qkv, self.scale, tables, plan, self.grids).flatten(1))
+        parts = (qkv * qkv.new_tensor([self.scale, 1, 1])[:, None, None]).split(self.branch_heads, 2)
+        branches = list(map(window_attention, parts, tables, plan, self.grids))
         return self.proj(torch.cat(branches, dim=1).flatten(1).to(qkv.dtype))
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from pipeline.models.errors import InputError
+from pipeline.models.sphereformer.cpu import convolution as on_cpu
 from pipeline.models.sphereformer.windows import pack
 
 # Gathered numbers held at once: sized for the cache on a CPU, and for few launches on a GPU.
@@ -98,6 +99,8 @@ class SparseConv(SparseModule):
             return x @ weight.reshape(x.shape[1], -1)
         if torch.is_autocast_enabled(x.device.type):
             x, weight = (part.to(torch.get_autocast_dtype(x.device.type)) for part in (x, weight))
+        if on_cpu.suits(x, weight):
+            return on_cpu.Convolve.apply(x, weight, *rules)
         return _Convolve.apply(x, weight, rules)
 
 

@@ -12,6 +12,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
+from pipeline.models.compute.memory import reuse_freed_memory
 from pipeline.models.compute.streams import random_stream
 from pipeline.models.compute.threads import spans
 from pipeline.models.errors import InputError
@@ -38,6 +39,7 @@ class Trainer:
 
     def __init__(self, data: TrainingData, settings: TrainSettings, device: torch.device, workers: int) -> None:
         self.data, self.settings, self.device, self.workers = data, settings, device, workers
+        reuse_freed_memory()
         self._seed("weights")
         self.head = build_head(data.settings, data.binner.num_classes).to(device)
         self.objective = Objective(settings, data.binner).to(device)

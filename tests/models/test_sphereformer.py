@@ -311,3 +311,22 @@ def test_cuda_gives_the_cpu_logits_and_gradients():
         rounded = on_gpu(*gpu_cloud)
     rounded.float().square().mean().backward()
     close(rounded.float(), actual, 0.2)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_cpus_kernels_equal_the_torch_code_in_values_and_gradients(seed):
+    torch.manual_seed(seed)
+    sizes = (1.2, 1.2, 1.2), (30, 30, 9), (0.2, 0.2, 0.2), (5, 5, 1.5)
+    block = SphereFormerUBlock((32, 48), 1, *sizes, radial_split_exponent=0.2, norm="layer_norm")
+    for name, parameter in block.named_parameters():
+        if "table" in name:
+            parameter.data.normal_(std=0.3)
+    indices = torch.randint(0, 14, (900, 4)).remainder(torch.tensor([2, 14, 14, 8])).unique(dim=0)
+    plan = block.plan(indices, (14, 14, 8), (indices[:, 1:] - 6.3 + 0.3 * torch.rand(len(indices), 3)) * 0.2)
+    x, direction, results = torch.randn(len(indices), 32), torch.randn(len(indices), 32), []
+    for dtype in (torch.float32, torch.float64):  # Only float32 has kernels.
+        inputs = [x.to(dtype).detach().requires_grad_(), *block.to(dtype).parameters()]
+        out = block.run(inputs[0], plan)
+        results.append([out, *torch.autograd.grad(out, inputs, direction.to(dtype))])
+    for fast, plain_result in zip(*results, strict=True):
+        torch.testing.assert_close(fast.double(), plain_result, rtol=0, atol=2e-4 * plain_result.abs().max().item())

@@ -2,20 +2,25 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pipeline.models.compute.simd import LANES
 from pipeline.models.geometry.cameras import camera_from_array
 from pipeline.models.heads.arrays import Arrays, Inputs
 from pipeline.models.heads.base import Batch, Head
 from pipeline.models.heads.blocks.layers import trunk
+from pipeline.models.heads.sightline.cpu import PASSING_WEIGHT, FollowLines
 from pipeline.models.heads.sightline.fans import FAN_CHANNELS, RANGES, draw_fans
 from pipeline.models.heads.sightline.floor_map import MAP_CHANNELS, SIDE, draw_map, map_frame
 from pipeline.models.heads.sightline.settings import SightlineSettings
 
 _LEVELS = 4
+_FIRST_STOP = -1.5
+"""At first, about one line in five stops at each stretch."""
 
 
 class Residual(nn.Module):
@@ -108,13 +113,24 @@ class Sightline(Head):
 
     def embed(self, batch: Batch) -> Tensor:
         features, context = self.plan(batch["floor_map"])
-        lines = self._follow(self._stretches(features, batch))
+        if features.is_cpu and features.dtype == torch.float32 and features.shape[1] == LANES:
+            lines = self._lines_on_cpu(features, batch)
+        else:
+            lines = self._follow(self._stretches(features, batch))
         stance = batch["stance"]
         context = self.context(torch.cat([context[:, None].expand(-1, stance.shape[1], -1), stance], -1))
         lines = (self.line(torch.cat([lines, batch["bearings"]], -1)) + context[:, :, None]).relu_()
         lines = self.worth(lines).relu_()
         # One line through a far doorway can make a view, hence the maximum.
         return self.trunk(torch.cat([lines.mean(2), lines.amax(2), context.relu()], -1))
+
+    def _lines_on_cpu(self, features: Tensor, batch: Batch) -> Tensor:
+        fan, step, stop = (layer.weight[:, :, 0].permute(2, 1, 0) for layer in (self.fan, self.step, self.stop))
+        biases: list[Any] = [self.fan.bias, self.step.bias, self.stop.bias]
+        weights = self.range + biases[0], fan[0] / 128, step, biases[1], stop[0, :, 0], biases[2] + _FIRST_STOP
+        cells, fans, own = (x.flatten(1, 2) for x in (batch["cells"], batch["fans"], self.bearing(batch["bearings"])))
+        lines = FollowLines.apply(cells, fans, features.permute(0, 2, 3, 1), own, *weights)
+        return lines.unflatten(1, batch["cells"].shape[1:3])
 
     def _stretches(self, features: Tensor, batch: Batch) -> Tensor:
         """(B, N, columns, ranges, width): the map's features under each stretch of each line, and its own."""
@@ -128,10 +144,10 @@ class Sightline(Head):
     def _follow(self, stretches: Tensor) -> Tensor:
         """(B, N, columns, 2 width): what a line passes, and where it ends, each by its chance of getting that far."""
         x = self.step(stretches).relu()
-        stops = self.stop(x)[..., 0].float() - 1.5  # At first, about one line in five stops at each stretch.
+        stops = self.stop(x)[..., 0].float() + _FIRST_STOP
         passes = F.logsigmoid(-stops)
         reached = (passes.cumsum(-1) - passes).exp()
-        chances = torch.stack([0.3 * reached, reached * stops.sigmoid()], -2)
+        chances = torch.stack([PASSING_WEIGHT * reached, reached * stops.sigmoid()], -2)
         return (chances.to(x.dtype) @ x).flatten(-2)
 
 

@@ -12,6 +12,7 @@ from pipeline.models.heads.sightline.fans import COLUMNS, RANGES, draw_fans
 from pipeline.models.heads.sightline.floor_map import LEVELS, SIDE, draw_map, map_frame
 from pipeline.models.heads.sightline.head import Sightline
 from pipeline.models.heads.sightline.settings import SightlineSettings
+from tests.support.samples import make_sample
 
 CAMERA = Pinhole(120, 90, 50.0, 50.0, 59.5, 44.5)
 CENTRES = sightline_plan._CENTRES
@@ -117,3 +118,16 @@ def test_mirroring_a_batch_gives_the_features_of_the_mirrored_world():
 
     kinds = [(equals(row, plain), equals(row, mirrored)) for row in range(12)]
     assert set(kinds) == {(True, False), (False, True)}
+
+
+def test_the_cpus_kernel_equals_the_torch_code_in_values_and_gradients():
+    torch.manual_seed(0)
+    head = Sightline(SightlineSettings(), 15)
+    batch = head.collate([head.prepare(make_sample(seed, side=0)) for seed in range(5)])
+    features, direction, results = torch.randn(5, 16, 40, 40, requires_grad=True), torch.randn(5, 12, 12, 32), []
+    layers = head.fan, head.bearing, head.step, head.stop
+    inputs = [features, head.range, *(weight for layer in layers for weight in layer.parameters())]
+    for lines in (head._lines_on_cpu(features, batch), head._follow(head._stretches(features, batch))):
+        results.append([lines, *torch.autograd.grad(lines, inputs, direction)])
+    for fast, plain in zip(*results, strict=True):
+        torch.testing.assert_close(fast, plain, rtol=0, atol=1e-4 * plain.abs().max().item())
