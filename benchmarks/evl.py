@@ -26,7 +26,8 @@ import numpy as np
 
 from pipeline import open_cache
 from pipeline.cache.sources.atek.layout import snippet_key
-from pipeline.cache.sources.atek.writer import snippet_members, write_members
+from pipeline.cache.sources.atek.tar import write_members
+from pipeline.cache.sources.atek.writer import snippet_members
 from pipeline.cache.sources.registry import find_shards
 from pipeline.models.simulator.aria import DEVICE_FROM_RGB
 from pipeline.stages.observe.reading import read_shard

@@ -24,8 +24,8 @@ import numpy as np
 from pipeline.cache.meshes.ply import encode_ply
 from pipeline.cache.records import Mesh
 from pipeline.cache.sources.atek import layout
+from pipeline.cache.sources.atek.tar import write_members
 from pipeline.cache.sources.atek.tensors import encode_tensor
-from pipeline.cache.sources.atek.writer import write_members
 from pipeline.cache.sources.registry import find_shards
 from pipeline.stages.observe.reading import read_shard
 from pipeline.stages.synth.folder import Walk

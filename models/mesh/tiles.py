@@ -31,11 +31,11 @@ class Tiles:
     width: int
 
     def image(self, values: np.ndarray) -> np.ndarray:
-        """(tiles, 16) to (H, W)."""
-        rows = -(-self.height // _SIDE)
-        return (
-            values.reshape(rows, -1, _SIDE, _SIDE).swapaxes(1, 2).reshape(rows * _SIDE, -1)[: self.height, : self.width]
-        )
+        """(tiles, 16) of 32 bits each to (H, W)."""
+        # A tile's row is moved as one wide number, which is several times as quick.
+        wide = values.view(np.complex128).reshape(-(-self.height // _SIDE), -1, _SIDE)
+        image = np.ascontiguousarray(wide.swapaxes(1, 2)).view(values.dtype).reshape(len(wide) * _SIDE, -1)
+        return image[: self.height, : self.width]
 
 
 @lru_cache(maxsize=8)

@@ -9,7 +9,8 @@ from pipeline.cache import files
 from pipeline.cache.meshes.ply import encode_ply
 from pipeline.cache.records import SENSOR_FROM_UPRIGHT, Mesh, ObjectBox, Snippet, turned_lens
 from pipeline.cache.sources.atek import layout
-from pipeline.cache.sources.atek.writer import Stream, snippet_members, write_members
+from pipeline.cache.sources.atek.tar import write_members
+from pipeline.cache.sources.atek.writer import Stream, snippet_members
 from pipeline.cache.sources.base import mesh_name
 from pipeline.models.compute.streams import random_stream
 from pipeline.models.mesh.index import MeshIndex

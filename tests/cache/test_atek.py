@@ -17,7 +17,7 @@ from PIL import Image
 from pipeline.cache.errors import DataError
 from pipeline.cache.sources.atek import layout
 from pipeline.cache.sources.atek import snippet as atek_snippet
-from pipeline.cache.sources.atek.tar import FormatError, list_members
+from pipeline.cache.sources.atek.tar import FormatError, list_members, write_members
 from pipeline.cache.sources.atek.tensors import decode_tensor, encode_tensor
 from pipeline.cache.sources.registry import find_shards
 from pipeline.stages.observe.reading import read_shard
@@ -326,3 +326,18 @@ def test_a_mirrored_world_and_one_too_far_out_are_refused(tmp_path, motion, caus
     )
     with pytest.raises(DataError, match=f"s.tar.*{cause}"):
         list(read_shard(shard))
+
+
+def test_members_are_written_as_tarfile_writes_them():
+    names = ["a", "é.txt", *("n" * length for length in (89, 90, 91, 100, 101, 989, 990, 991, 992))]
+    members, ours, theirs = (
+        [(name, bytes(range(256)) * size) for size, name in enumerate(names)],
+        io.BytesIO(),
+        io.BytesIO(),
+    )
+    write_members(ours, members)
+    with tarfile.open(fileobj=theirs, mode="w") as tar:
+        for name, content in members:
+            (header := tarfile.TarInfo(name)).size = len(content)
+            tar.addfile(header, io.BytesIO(content))
+    assert ours.getvalue() == theirs.getvalue()

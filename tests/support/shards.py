@@ -10,7 +10,8 @@ from PIL import Image
 from pipeline.cache.meshes.ply import encode_ply
 from pipeline.cache.records import Mesh, ObjectBox, Snippet, turned_lens
 from pipeline.cache.sources.atek import layout
-from pipeline.cache.sources.atek.writer import snippet_members, write_members
+from pipeline.cache.sources.atek.tar import write_members
+from pipeline.cache.sources.atek.writer import snippet_members
 from pipeline.cache.sources.base import mesh_name
 from pipeline.models.compute.streams import random_stream
 from pipeline.models.geometry.cameras import camera_from_array

@@ -1,13 +1,15 @@
-"""Random access to a tar's members.
+"""Random access to a tar's members, and writing them.
 
 `tarfile` takes a damaged header, or a cut between members, for the end of the archive. It also lists a shard's
-thousands of members four times as slowly, which would add over a tenth to `cache-evl --evidence-only`.
+thousands of members four times as slowly, which would add over a tenth to `cache-evl --evidence-only`, and its
+writing of their headers would add as much to `synth`.
 """
 
 import gzip
+import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
@@ -18,6 +20,9 @@ MAX_UNPACKED_BYTES = 2**35
 _MAX_HEADER_BYTES = 2**20
 _MAX_PADDING_BYTES = 2**21
 _END = bytes(BLOCK)
+_NAME_BYTES = 100
+_OF_A_FILE = tarfile.TarInfo().tobuf()
+_OF_AN_EXTENSION = tarfile.TarInfo("x" * (_NAME_BYTES + 1)).tobuf()[:BLOCK]
 
 Span = tuple[int, int]
 """A member's offset and size."""
@@ -96,11 +101,36 @@ def read_member(tar: IO[bytes], span: Span) -> bytes:
     return tar.read(span[1])
 
 
+def write_members(stream: IO[bytes], members: Iterable[tuple[str, bytes]]) -> None:
+    """The bytes that `tarfile` would write."""
+    written = 0
+    for name, content in members:
+        if len(name) > _NAME_BYTES or not name.isascii():
+            record = f" path={name}\n".encode()
+            length = len(record) + len(str(len(record) + len(str(len(record)))))  # It counts its own digits.
+            written += _write_entry(stream, _OF_AN_EXTENSION, b"././@PaxHeader", b"%d%b" % (length, record))
+        written += _write_entry(stream, _OF_A_FILE, name.encode("ascii", "replace"), content)
+    stream.write(bytes(2 * BLOCK + -(written + 2 * BLOCK) % tarfile.RECORDSIZE))
+
+
+def _write_entry(stream: IO[bytes], model: bytes, name: bytes, content: bytes) -> int:
+    before, after = (
+        b"%b%b%011o\0%b" % (name[:100].ljust(100, b"\0"), model[100:124], len(content), model[136:148]),
+        model[156:],
+    )
+    stream.write(b"%b%06o\0 %b%b%b" % (before, _checksum(before, after), after, content, bytes(-len(content) % BLOCK)))
+    return BLOCK + len(content) + -len(content) % BLOCK
+
+
+def _checksum(before: bytes, after: bytes) -> int:
+    """Adler-32's low half is the sum of the bytes, modulo 65521. The checksum's own field counts as eight spaces."""
+    return zlib.adler32(after, zlib.adler32(before, 256)) & 0xFFFF
+
+
 def _check_header(header: bytes, position: int) -> None:
     if len(header) < BLOCK:
         raise FormatError(f"it is truncated: it ends at byte {position + len(header):,} without tar's end marker")
-    # Adler-32's low half is the sum of the bytes, modulo 65521. The checksum's own field counts as eight spaces.
-    total = zlib.adler32(header[156:], zlib.adler32(header[:148], 256)) & 0xFFFF
+    total = _checksum(header[:148], header[156:])
     try:
         intact = int(header[148:156].strip(b"\0 "), 8) % 65521 == total
     except ValueError:

@@ -5,6 +5,7 @@ import math
 import pickle
 import struct
 import zipfile
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ _STORAGES = {
     "ByteStorage": "u1",
 }
 _STORAGE_NAMES = {np.dtype(code): name for name, code in _STORAGES.items()}
-_MAX_DESCRIPTION_BYTES = 4096
+_MAX_DESCRIPTION_BYTES, _SMALL_BYTES = 4096, 4096
 
 
 class _Layout(NamedTuple):
@@ -83,29 +84,37 @@ def decode_tensor(content: bytes) -> np.ndarray:
 
 def encode_tensor(array: np.ndarray) -> bytes:
     """The same bytes for the same array; `torch.load(weights_only=True)` reads them."""
+    encode = _encoded_once if array.nbytes <= _SMALL_BYTES else _encoded
+    return encode(array.dtype, array.shape, array.tobytes())
 
+
+def _encoded(dtype: np.dtype, shape: tuple[int, ...], content: bytes) -> bytes:
     def integers(values: Any) -> bytes:
         return b"".join(pickle.BININT + struct.pack("<i", value) for value in values)
 
     def text(value: bytes) -> bytes:
         return pickle.BINUNICODE + struct.pack("<I", len(value)) + value
 
-    strides = [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     storage = b"(%bctorch\n%b\n%b%b%btQ" % (
         text(b"storage"),
-        _STORAGE_NAMES[array.dtype].encode(),
+        _STORAGE_NAMES[dtype].encode(),
         text(b"0"),
         text(b"cpu"),
-        integers([array.size]),
+        integers([math.prod(shape)]),
     )
     description = b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n(%b%b(%bt(%bt\x89ccollections\nOrderedDict\n)RtR." % (
         storage,
         integers([0]),
-        integers(array.shape),
+        integers(shape),
         integers(strides),
     )
-    entries = {"data.pkl": description, "byteorder": b"little", "data/0": array.tobytes(), "version": b"3\n"}
+    entries = {"data.pkl": description, "byteorder": b"little", "data/0": content, "version": b"3\n"}
     with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
-        for name, content in entries.items():
-            archive.writestr(zipfile.ZipInfo(f"archive/{name}"), content)
+        for name, entry in entries.items():
+            archive.writestr(zipfile.ZipInfo(f"archive/{name}"), entry)
     return stream.getvalue()
+
+
+_encoded_once = lru_cache(maxsize=1024)(_encoded)
+"""Most small tensors come again in the next frame or snippet."""

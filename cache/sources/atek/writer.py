@@ -1,10 +1,8 @@
 """Writes shards in ATEK's format. Equal snippets give equal bytes."""
 
-import io
 import json
-import tarfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import IO, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -63,14 +61,6 @@ def snippet_members(
         f"{snippet.key}.{name}": value if isinstance(value, bytes) else encode_tensor(value)
         for name, value in sorted(fields.items())
     }
-
-
-def write_members(stream: IO[bytes], members: Iterable[tuple[str, bytes]]) -> None:
-    with tarfile.open(fileobj=stream, mode="w") as tar:
-        for name, content in members:
-            header = tarfile.TarInfo(name)
-            header.size = len(content)
-            tar.addfile(header, io.BytesIO(content))
 
 
 def _camera_fields(label: str, camera: Stream, frame_ids: np.ndarray) -> dict[str, np.ndarray | bytes]:
