@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipeline import Scorer, open_cache
+from pipeline import Scorer, ViewDataset, open_cache
 from pipeline.cache.errors import DataError
 from tests.support import caches
 from tests.support.shards import write_scene
@@ -137,3 +137,4 @@ def test_labelling_again_adds_coverage_and_changes_nothing_else(folder, shards):
     after = open_cache(folder)
     np.testing.assert_equal({key: {name: after[key][name] for name in before[key]} for key in after}, before)
     assert all(after[key]["coverage_gain"].max() > 0 for key in after if not after.is_state(key))
+    assert "coverage_gain" in ViewDataset(folder, "all")[0]

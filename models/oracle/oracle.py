@@ -173,6 +173,8 @@ class Reconstruction:
         self._summed_error, self.size = float(distances2.sum(dtype=np.float64)), len(counted)
         self._first_distances2 = distances2
         self._is_empty = not len(self._points)
+        if self._is_empty and not engine.measure.crop:
+            self.completeness = np.inf
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

@@ -43,12 +43,12 @@ def curves(epochs: Sequence[Epoch], best_epoch: int) -> dict[str, Any]:
     return {"best_epoch": best_epoch, "epochs": [epochs[n] for n in spread(len(epochs), CURVE_POINTS)]}
 
 
-def worst_misses(cache: Cache, scores: Mapping[str, np.ndarray], count: int) -> list[dict[str, Any]]:
+def worst_misses(cache: Cache, scores: Mapping[str, np.ndarray], label: str, count: int) -> list[dict[str, Any]]:
     """The snippets in which the head's choice falls furthest short of the best, worst first."""
     misses: list[dict[str, Any]] = []
     for key, values in scores.items():
-        rri = cache[key]["rri"]
-        misses.append({"key": key, "best": float(np.nanmax(rri)), "chosen": float(rri[np.nanargmax(values)])})
+        gains = cache[key][label]
+        misses.append({"key": key, "best": float(np.nanmax(gains)), "chosen": float(gains[np.nanargmax(values)])})
     return sorted(misses, key=lambda miss: miss["chosen"] - miss["best"])[:count]
 
 

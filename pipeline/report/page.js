@@ -3,12 +3,13 @@
 
 const report = JSON.parse(document.getElementById("data").textContent);
 const { ink: INK, points: POINTS, best: BEST, worst: WORST, chosen: CHOSEN, scales: SCALES } = report.style;
+const GAIN = report.gain;
 const ARRAYS = { int8: Int8Array, uint8: Uint8Array, int16: Int16Array, uint32: Uint32Array };
 const VOLUME_NAMES = {
   occ_input: "Points", free_input: "Free space", counts: "Frames that cover it",
   occ_pr: "Occupancy", cent_pr: "Object centres",
 };
-const state = { snippet: null, by: "rri", picked: null };
+const state = { snippet: null, by: "gains", picked: null };
 
 const byId = (id) => document.getElementById(id);
 const fixed = (value, digits = 3) => (value == null ? "–" : value.toFixed(digits));
@@ -76,26 +77,26 @@ async function unpackAll(arrays) {
 
 /** The candidates that get a ring and a depth map. */
 function notable() {
-  const { rri, scores } = state.snippet;
+  const { gains, scores } = state.snippet;
   const views = [
-    { id: "best", title: "Best view", n: argmax(rri), color: BEST },
-    { id: "worst", title: "Worst view", n: argmin(rri), color: WORST },
+    { id: "best", title: "Best view", n: argmax(gains), color: BEST },
+    { id: "worst", title: "Worst view", n: argmin(gains), color: WORST },
   ];
   if (scores) views.push({ id: "chosen", title: "The head's choice", n: argmax(scores), color: CHOSEN });
-  const middle = rri.indexOf([...rri].sort((a, b) => a - b)[rri.length >> 1]);
+  const middle = gains.indexOf([...gains].sort((a, b) => a - b)[gains.length >> 1]);
   views.push({ id: "picked", title: state.picked == null ? "Median view" : "Clicked view", n: state.picked ?? middle, color: INK });
   return views;
 }
 
 function candidates() {
-  const { rri, scores, numbers } = state.snippet, values = state.snippet[state.by] ?? rri;
+  const { gains, scores, numbers } = state.snippet, values = state.snippet[state.by] ?? gains;
   return {
     values,
     scale: { colorscale: SCALES.gain, cmin: Math.min(...values), cmax: Math.max(...values) },
-    colorbar: colorbar(values === rri ? "RRI" : "score"),
+    colorbar: colorbar(values === gains ? GAIN : "score"),
     hover: {
-      customdata: rri.map((_, n) => n), hoverinfo: "text",
-      text: rri.map((value, n) => `candidate ${numbers[n]}<br>RRI ${fixed(value, 4)}${scores ? `<br>score ${fixed(scores[n])}` : ""}`),
+      customdata: gains.map((_, n) => n), hoverinfo: "text",
+      text: gains.map((value, n) => `candidate ${numbers[n]}<br>${GAIN} ${fixed(value, 4)}${scores ? `<br>score ${fixed(scores[n])}` : ""}`),
     },
   };
 }
@@ -156,10 +157,10 @@ function drawSpace() {
 }
 
 async function drawDepths() {
-  const { depth, depth_of_points, rri, scores, numbers } = state.snippet, views = notable();
+  const { depth, depth_of_points, gains, scores, numbers } = state.snippet, views = notable();
   const maps = await Promise.all(views.map(({ n }) => unpack(depth[n])));
   const plots = views.map(({ id, title, n, color }) => {
-    const detail = `#${numbers[n]}, RRI ${fixed(rri[n])}${depth_of_points ? "; points only" : ""}`;
+    const detail = `#${numbers[n]}, ${GAIN} ${fixed(gains[n])}${depth_of_points ? "; points only" : ""}`;
     const plot = panel("depths", `depth-${id}`, title, detail);
     plot.previousSibling.style.color = color;
     return plot;
@@ -171,9 +172,9 @@ async function drawDepths() {
     hoverongaps: false, hovertemplate: "%{z:.1f} m<extra></extra>",
   }], { ...square({ autorange: "reversed" }), plot_bgcolor: "#d9dce2" })));
   if (!scores) return;
-  const colors = rri.map((_, n) => views.find((view) => view.n === n)?.color ?? "#aab2be");
-  await draw(ranking, [{ x: rri, y: scores, ...candidates().hover, mode: "markers", marker: { color: colors, size: 7 } }],
-    { xaxis: titled("RRI"), yaxis: titled("score"), hovermode: "closest" });
+  const colors = gains.map((_, n) => views.find((view) => view.n === n)?.color ?? "#aab2be");
+  await draw(ranking, [{ x: gains, y: scores, ...candidates().hover, mode: "markers", marker: { color: colors, size: 7 } }],
+    { xaxis: titled(GAIN), yaxis: titled("score"), hovermode: "closest" });
 }
 
 function drawVolumes() {
@@ -225,7 +226,7 @@ function showResults({ caption, rows, misses }) {
   byId("results").hidden = byId("misses-section").hidden = false;
   byId("judged").textContent = caption;
   const [head, random] = column(rows, 1);
-  for (const [name, title] of [["spearman", "Spearman"], ["regret", "Regret (RRI lost)"], ["top1_recall", "Picks the best view"]]) {
+  for (const [name, title] of [["spearman", "Spearman"], ["regret", `Regret (${GAIN} lost)`], ["top1_recall", "Picks the best view"]]) {
     const tile = add(byId("tiles"), "div", title, "card");
     const text = (value) => (name === "top1_recall" ? `${fixed(100 * value, 0)}%` : fixed(value));
     add(tile, "b", text(head[name]));
@@ -234,7 +235,7 @@ function showResults({ caption, rows, misses }) {
   const names = ["spearman", "regret", "top1_recall", "top3_recall", "top5_recall"];
   table("baselines", ["", "Spearman", "Regret", "Top 1", "Top 3", "Top 5"],
     rows.map(([title, figures]) => [title, ...names.map((name) => fixed(figures[name]))]));
-  table("misses", ["Snippet", "Best RRI", "Chosen RRI", "Regret"],
+  table("misses", ["Snippet", `Best ${GAIN}`, `Chosen ${GAIN}`, "Regret"],
     misses.map(({ key, best, chosen }) => [key, fixed(best), fixed(chosen), fixed(best - chosen)]),
   ).forEach((row, n) => row.addEventListener("click", () => {
     show(report.snippets.findIndex(({ key }) => key === misses[n].key));

@@ -19,6 +19,7 @@ from pipeline.cache.folders import claim_file
 from pipeline.cache.opening import open_cache
 from pipeline.cache.store.reader import Cache
 from pipeline.models.geometry.poses import heading
+from pipeline.models.learning.gains import GAINS
 from pipeline.models.volumes.grid import EXTENT
 from pipeline.report import overview
 from pipeline.report.geometry import frusta
@@ -51,27 +52,28 @@ def write_report(
         raise DataError(f"{cache.url} has no labelled snippet {unknown[0]!r}; its keys look like {labelled[0]!r}")
     about = f"{counted(len(labelled), 'labelled snippet')} of {counted(len(scenes), 'scene')}"
     data: dict[str, Any] = {"about": f"{about} in {cache.url}" + (f"; run {run}" if run else "")}
-    binner, scores, misses = None, {}, []
+    binner, scores, misses, gain = None, {}, [], GAINS["rri"]
     if run:
         # Imported here because a report without a run needs no torch.
         from pipeline.stages.judge.evaluate import entrant_of, judge
         from pipeline.stages.runs.checkpoints import LAST, read_checkpoint
 
-        evaluation = judge(entrant_of(cache, run, "rri", "auto"), split or "test", replace(feedback, say=notes.append))
+        entrant = entrant_of(cache, run, None, "auto")
+        evaluation, gain = judge(entrant, split or "test", replace(feedback, say=notes.append)), GAINS[entrant.metric]
         last = files.join(run, LAST)
         record = read_checkpoint(last if files.is_folder(run) and files.exists(last) else run).record
         binner, scores = record.binner, evaluation.scores
-        misses = overview.worst_misses(cache, scores, -(-snippets // 3))
+        misses = overview.worst_misses(cache, scores, gain.array, -(-snippets // 3))
         data["results"] = overview.results(evaluation.summary, misses)
         data["history"] = overview.curves(record.epochs, evaluation.summary["epoch"])
-    data["bins"] = overview.bins(cache, labelled, binner)
+    data |= {"bins": overview.bins(cache, labelled, binner), "gain": gain.title}
 
     missed = [miss["key"] for miss in misses]
     others = [key for key in scores or _of_split(cache, scenes, split or "all") if key not in missed]
     shown = list(dict.fromkeys([*keys, *(others[n] for n in spread(len(others), snippets - len(missed))), *missed]))
     packed = {}
     with feedback.progress("report", len(shown)) as advance:
-        for view in view_snippets(cache, shown, scores, notes, meshes):
+        for view in view_snippets(cache, shown, scores, notes, meshes, gain.array):
             packed[view.key] = _packed_view(view)
             advance()
     for note in notes:
@@ -111,9 +113,9 @@ def _packed_view(view: SnippetView) -> dict[str, Any]:
         }
     return {
         "key": view.key,
-        "facts": f"scene {view.scene}, {counted(len(view.rri), 'candidate')} shown",
+        "facts": f"scene {view.scene}, {counted(len(view.gains), 'candidate')} shown",
         "numbers": view.numbers.tolist(),
-        "rri": view.rri.tolist(),
+        "gains": view.gains.tolist(),
         "scores": None if view.scores is None else view.scores.tolist(),
         "bearings": (90 - np.degrees(heading(view.poses))).round(1).tolist(),
         "box": cut.box.tolist() if cut else None,

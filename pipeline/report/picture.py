@@ -29,11 +29,11 @@ def save_picture(cache_dir: str, out: str, key: str | None = None, meshes: str |
     figure = Figure((13, 5.4), dpi=120, layout="constrained")
     axes = figure.subplot_mosaic([["storey", "near", "Best"], ["storey", "near", "Worst"]], width_ratios=[2, 2, 1])
     _draw_maps(figure, axes["storey"], axes["near"], view)
-    for name, n in [("Best", view.rri.argmax()), ("Worst", view.rri.argmin())]:
+    for name, n in [("Best", view.gains.argmax()), ("Worst", view.gains.argmin())]:
         (x, y), colour = view.poses[n, :2, 3], COLOURS[name.lower()]
         axes["near"].scatter(x, y, s=300, facecolors="none", edgecolors=colour, lw=2.2, zorder=6)
         image = axes[name].imshow(np.ma.masked_equal(view.depth[n], 0), cmap=SCALES["depth"], vmin=0)
-        axes[name].set_title(f"{name} view: RRI {view.rri[n]:.3f}", color=colour, weight="bold", size=11)
+        axes[name].set_title(f"{name} view: RRI {view.gains[n]:.3f}", color=colour, weight="bold", size=11)
         axes[name].set(xticks=[], yticks=[], facecolor="#d9dce2")
         axes[name].spines[:].set_visible(False)
         figure.colorbar(image, label="depth (m)", shrink=0.85).ax.set_frame_on(False)
@@ -43,8 +43,8 @@ def save_picture(cache_dir: str, out: str, key: str | None = None, meshes: str |
 
 def _draw_maps(figure: Figure, storey: Axes, near: Axes, view: SnippetView) -> None:
     """The whole storey, and beside it the square that holds the candidates."""
-    order, (low, high) = view.rri.argsort(), view.close_up(0.7)
-    rri, (x, y), forward = view.rri[order], view.poses[order, :2, 3].T, direction(heading(view.poses[order]), 0)
+    order, (low, high) = view.gains.argsort(), view.close_up(0.7)
+    rri, (x, y), forward = view.gains[order], view.poses[order, :2, 3].T, direction(heading(view.poses[order]), 0)
     style: dict[str, Any] = {"cmap": SCALES["gain"], "norm": Normalize(rri[0], rri[-1]), "zorder": 5}
     for axes, size in [(storey, 1), (near, 3)]:
         if cut := view.cutaway:

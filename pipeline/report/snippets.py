@@ -39,7 +39,7 @@ class SnippetView:
     key: str
     scene: str
     numbers: np.ndarray
-    rri: np.ndarray
+    gains: np.ndarray
     scores: np.ndarray | None
     poses: np.ndarray
     camera: Camera
@@ -63,9 +63,17 @@ def spread(count: int, limit: int) -> np.ndarray:
 
 
 def view_snippets(
-    cache: Cache, keys: Sequence[str], scores: Mapping[str, np.ndarray], notes: list[str], meshes: str | None = None
+    cache: Cache,
+    keys: Sequence[str],
+    scores: Mapping[str, np.ndarray],
+    notes: list[str],
+    meshes: str | None = None,
+    label: str = "rri",
 ) -> Iterator[SnippetView]:
-    """The snippets, scene by scene. A mesh that cannot be had is left out, and `notes` gets the reason."""
+    """The snippets, scene by scene, with the array `label` as their gains.
+
+    A mesh that cannot be had is left out, and `notes` gets the reason.
+    """
     for scene, group in groupby(sorted(keys, key=lambda key: (cache.scene(key), key)), cache.scene):
         samples = {key: cache[key] for key in group}
         mesh, index = None, None
@@ -77,7 +85,13 @@ def view_snippets(
             origins = np.array([sample["world_from_reference"][:3, 3] for sample in samples.values()])
             mesh = simplified(mesh, SURROUNDINGS + np.stack([origins.min(0), origins.max(0)]))
         for key, sample in samples.items():
-            yield _view(key, scene, sample, scores.get(key), mesh, index)
+            yield _view(key, scene, sample, _gains(cache, key, sample, label), scores.get(key), mesh, index)
+
+
+def _gains(cache: Cache, key: str, sample: Mapping[str, np.ndarray], label: str) -> np.ndarray:
+    if label not in sample:
+        raise DataError(f"{cache.url}: snippet {key} has no {label}; run label again to add it")
+    return sample[label]
 
 
 def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshIndex]:
@@ -111,13 +125,14 @@ def _view(
     key: str,
     scene: str,
     sample: Mapping[str, np.ndarray],
+    gains: np.ndarray,
     scores: np.ndarray | None,
     mesh: Mesh | None,
     index: MeshIndex | None,
 ) -> SnippetView:
-    rri, origin = sample["rri"], sample["world_from_reference"][:3, 3]
-    numbers = np.flatnonzero(np.isfinite(rri))
-    notable = [np.nanargmax(rri), np.nanargmin(rri), *([] if scores is None else [np.nanargmax(scores)])]
+    origin = sample["world_from_reference"][:3, 3]
+    numbers = np.flatnonzero(np.isfinite(gains))
+    notable = [np.nanargmax(gains), np.nanargmin(gains), *([] if scores is None else [np.nanargmax(scores)])]
     numbers = np.union1d(numbers[spread(len(numbers), MAX_VIEWS)], notable)
     poses, camera = sample["world_from_camera"][numbers], camera_from_array(sample["camera"])
     side = max(camera.width, camera.height)
@@ -133,7 +148,7 @@ def _view(
         key=key,
         scene=scene,
         numbers=numbers,
-        rri=rri[numbers],
+        gains=gains[numbers],
         scores=None if scores is None else scores[numbers],
         poses=rigid(np.eye(3), -origin) @ poses,
         camera=camera,

@@ -32,11 +32,11 @@ def fit_binner(
     feedback: Feedback = SILENT,
 ) -> Binner:
     """Fit on the training scenes and store the result in the cache. An interrupted fit goes on where it stopped."""
-    cache, stored = open_cache(cache_dir), None
+    cache, stored, settings = open_cache(cache_dir), None, settings or BinnerSettings()
     with suppress(DataError):
-        stored = BINNER.read(cache_dir).provenance
+        stored, metric = (earlier := BINNER.read(cache_dir)).provenance, earlier.settings.metric
+        settings = settings if "metric" in settings.model_fields_set else settings.model_copy(update={"metric": metric})
     rule = split if isinstance(split, SplitRule) else extended_rule(cache, split or _named(stored, feedback), stored)
-    settings = settings or BinnerSettings()
     labels = TrainingLabels.of(cache, rule, settings.label)
     _say_split(cache, rule, feedback)
     saved_url = files.join(labels.cache.url, SAVED_LABELS)

@@ -16,12 +16,14 @@ _HEIGHT_STEP = 0.5
 _FURTHEST = np.array([60.0, 60.0, 6.0])
 """Metres each way from a start within which reachable places are looked for."""
 
+_surveying = Lock()
+
 
 class Arena:
     """Safe to share between threads."""
 
     def __init__(self, oracle: Oracle, settings: PlanSettings) -> None:
-        self.oracle, self.settings, self._lock = oracle, settings, Lock()
+        self.oracle, self.settings = oracle, settings
         self._reaches: dict[bytes, tuple[Obstacles, Reach]] = {}
         self._surfaces: dict[tuple, SeeableSurface] = {}
 
@@ -29,7 +31,7 @@ class Arena:
         """What the mesh keeps the camera clear of, and what it can see."""
         here, region = start.world_from_reference[:3, 3], start.target.region
         box = self._box(start)
-        with self._lock:
+        with _surveying:
             if (key := box.tobytes()) not in self._reaches:
                 self._reaches[key] = self._reach(start, box)
             obstacles, reach = self._reaches[key]

@@ -82,7 +82,7 @@ class Comparison:
         }
         if new and new < old:
             raise DataError(
-                f"{self._job.out} also has rollouts in {listing(sorted(old - new))}, which --shards does not name; "
+                f"{self._job.out} also has rollouts in {listing(sorted(old - new))}, which this call does not name; "
                 "use another --out"
             )
         self._replace_for(["it starts from other scenes"] if new and new != old else [])

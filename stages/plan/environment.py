@@ -36,8 +36,16 @@ class ViewEnv(gymnasium.Env):
     metadata: ClassVar[dict[str, Any]] = {"render_modes": []}  # type: ignore[misc]
 
     def __init__(
-        self, mesh_file: Location, metric: Metric = "rri", steps: int = 50, points: int = 8192, **settings: Any
+        self,
+        mesh_file: Location,
+        metric: Metric = "rri",
+        steps: int = 50,
+        points: int = 8192,
+        render_mode: None = None,
+        **settings: Any,
     ) -> None:
+        if render_mode is not None:
+            raise InputError("ViewEnv draws no pictures; an observation has the last depth map")
         of_plan = {name: settings.pop(name) for name in [*settings] if name in PlanSettings.model_fields}
         self._plan = PlanSettings(metric=metric, steps=steps, **of_plan).with_mesh_defaults()
         self._label = LabelSettings(**settings)

@@ -71,7 +71,7 @@ class PlanJob:
         """What all stored states of one cache share."""
         return {
             **self.settings(),
-            "plan": self.plan.model_dump(include={"steps", "every", "points_per_view"}),
+            "plan": self.plan.of_states(),
             "evl": self.network,
         }
 

@@ -11,7 +11,7 @@ from pipeline.cache.errors import DataError
 
 
 class Figures(BaseModel):
-    """Of one rollout: each `Standing` before and after each step, how far it went, and the policy's CPU seconds.
+    """Of one rollout: each `Standing` before and after each step, how far it went, and how long a choice took.
 
     The first release noted nothing from `building` on.
     """
@@ -27,7 +27,7 @@ class Figures(BaseModel):
     chamfer_cm: list[float] = []
     f_score: list[float] = []
     collisions: int = 0
-    seconds: float = 0.0
+    seconds_per_step: float = 0.0
 
     @property
     def errors(self) -> np.ndarray:

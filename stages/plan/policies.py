@@ -13,6 +13,7 @@ from pipeline.cache import files, schema
 from pipeline.cache.records import Sample
 from pipeline.models.errors import InputError
 from pipeline.models.heads.blocks.projection import reference_points, screen_sums
+from pipeline.models.learning.gains import Metric
 from pipeline.models.mapping.classical import GAIN_REACH, frontier_scores, unknown_volume
 from pipeline.stages.observe.state import State
 from pipeline.stages.plan.settings import PlanSettings
@@ -37,10 +38,16 @@ class Policy:
     digest: str = ""
     code: tuple[str, str] | None = None
 
-    @property
-    def tag(self) -> str:
+    def tag(self, metric: Metric) -> str:
         """What the policy is, whatever it is called."""
+        if self.name == "oracle" and metric != "rri":
+            return f"oracle_{metric}"
         return f"run{self.digest[:8]}" if self.run else self.name
+
+    def catch_up(self, state: State) -> None:
+        """Bring the state's map up to date, if this policy reads it."""
+        if self.name in ("gain", "frontier"):
+            _ = state.voxels
 
     def scorer(self, device: str = "cpu") -> "Scorer":
         return _load(str(self.run), self.digest, device)

@@ -34,6 +34,12 @@ class PlanSettings(Settings):
         """As plans note them."""
         return self.model_dump() | ({"max_climb": "inf"} if self.max_climb == float("inf") else {})
 
+    def of_states(self) -> dict[str, Any]:
+        """What shapes stored states, as a cache notes it: without what is as in the first release."""
+        described = self.described()
+        later = [name for name in ("prune", "all_round", "max_climb") if described[name] != _FIRST_RELEASE[name]]
+        return {name: described[name] for name in ("steps", "every", "points_per_view", *later)}
+
     def with_mesh_defaults(self) -> "PlanSettings":
         """One view shows too little to go on only ahead."""
         return self.model_copy(update={"starts": 4, "all_round": True} | self.model_dump(exclude_unset=True))

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from functools import lru_cache
 from itertools import islice, starmap
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -138,23 +139,29 @@ def _keep(
                 continue
             part.courses[start.key], part.snippets[start.key] = outcome[policy].course, start.digest
             for step, state in enumerate(outcome[policy].states, 1):
-                states.add(f"{start.key}_{policy.tag}_step{step}", scene, state)
+                states.add(f"{start.key}_{policy.tag(job.plan.metric)}_step{step}", scene, state)
         if states.samples:
-            name, settings = f"{min(start.key for start in starts)}_{policy.tag}", job.state_settings()
+            name, settings = f"{min(start.key for start in starts)}_{policy.tag(job.plan.metric)}", job.state_settings()
             unit = write_samples(job.store, states, stage="rollout", settings=settings, name=name, meshes={scene: mesh})
             part.states.append(unit)
 
 
 def _roll_out(job: PlanJob, policy: Policy, episode: Episode) -> _Outcome:
-    state, states, seconds = episode.state, [], 0.0
-    episode.candidates.require_any()
-    while len(state.taken) < job.plan.steps and not episode.is_stuck:
-        began = time.thread_time()
+    state, states, seconds = episode.state, [], []
+    while len(state.taken) < job.plan.steps:
+        began = time.perf_counter()
+        policy.catch_up(state)  # Drawing candidates may need the map too, and would hide its cost.
+        mapping = time.perf_counter() - began
+        if not state.taken:
+            episode.candidates.require_any()
+        if episode.is_stuck:
+            break
+        began = time.perf_counter()
         if policy.name == "oracle":
             scores = episode.gains(job.plan.metric)
         else:
             scores = policy.scores(state, episode.candidates.world_from_camera, job.plan, job.device)
-        seconds += time.thread_time() - began
+        seconds.append(mapping + time.perf_counter() - began)
         episode.take(int(np.argmax(scores)))
         if job.store and not episode.is_stuck:
             sample = labelled(state, episode.candidates, episode.reconstruction, episode.scores)
@@ -167,7 +174,7 @@ def _roll_out(job: PlanJob, policy: Policy, episode: Episode) -> _Outcome:
         views=len(state.taken),
         metres=episode.metres,
         collisions=episode.collisions,
-        seconds=seconds,
+        seconds_per_step=median_low(seconds),  # The first step may have compiled.
         **dict(zip(Standing._fields, np.transpose(standings).tolist(), strict=True)),
     )
     taken, capture_from_world = (

@@ -30,7 +30,7 @@ class PolicySummary(TypedDict):
     completion_cm: NotRequired[list[Estimate]]
     chamfer_cm: NotRequired[list[Estimate]]
     f_score: NotRequired[list[Estimate]]
-    seconds_per_step: NotRequired[Estimate | None]
+    seconds_per_step: NotRequired[Estimate]
     collisions: NotRequired[Estimate | None]
     error: list[Estimate]
     relative_error: list[Estimate]
@@ -97,7 +97,7 @@ def summarise_rollouts(rollouts: Rollouts, runs: dict[str, TrainedPolicy], setti
                 "completion_cm": list(map(mean, values("completion_cm").T)),
                 "chamfer_cm": list(map(mean, values("chamfer_cm").T)),
                 "f_score": list(map(mean, values("f_score").T)),
-                "seconds_per_step": ratio(values("seconds"), values("views")),
+                "seconds_per_step": mean(values("seconds_per_step")),
                 "collisions": ratio(values("collisions"), values("views")),
             }
         if "oracle" in errors:

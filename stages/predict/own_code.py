@@ -4,6 +4,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import nullcontext, redirect_stdout
 from pkgutil import resolve_name
 from threading import Lock
 from typing import Any
@@ -29,11 +30,11 @@ def names_code(text: str) -> bool:
 class OwnScorer:
     """Calls it on one thread at a time, with a sample that has no labels, and checks what comes back."""
 
-    def __init__(self, function: Callable[..., Any], name: str | None = None, explains: bool = False) -> None:
-        """With `explains`, what the function raises becomes one line that says where."""
+    def __init__(self, function: Callable[..., Any], name: str | None = None, for_a_command: bool = False) -> None:
+        """`for_a_command`, what it raises becomes one line, and what it prints stays out of the results."""
         if not callable(function):
             raise InputError(f"{name or 'a scorer'} must be a run, or a callable from a sample to its views' scores")
-        self._function, self._explains = function, explains
+        self._function, self._for_a_command = function, for_a_command
         self.name = name or getattr(function, "__name__", type(function).__name__)
 
     @classmethod
@@ -44,20 +45,21 @@ class OwnScorer:
         if folder not in sys.path:
             sys.path.insert(0, folder)
         try:
-            function = resolve_name(spec)
+            with redirect_stdout(sys.stderr):
+                function = resolve_name(spec)
         except Exception as error:
             raise OwnCodeError(f"cannot import {spec} from {folder}: {_explained(error)}") from error
-        return cls(function, spec.replace(":", "."), explains=True)
+        return cls(function, spec.replace(":", "."), for_a_command=True)
 
     def __call__(self, read: Callable[[str], np.ndarray], names: Collection[str], where: str) -> np.ndarray:
         """(N,) float64 for the sample whose arrays of these `names` come from `read`."""
         try:
-            with _calling:
+            with _calling, redirect_stdout(sys.stderr) if self._for_a_command else nullcontext():
                 found = self._function(_Sample(read, names))
             found = found.detach().cpu().double() if hasattr(found, "detach") else found
             scores = np.asarray(found, np.float64)
         except Exception as error:
-            if not self._explains:
+            if not self._for_a_command:
                 raise
             raise OwnCodeError(f"{self.name} failed on {where}: {_explained(error)}") from error
         if scores.shape != (count := len(read("world_from_camera")),):

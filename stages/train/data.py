@@ -56,7 +56,9 @@ def load_training_data(
     keys = usable_keys(cache, head_settings, feedback)
     binner = binner_for_training(cache, binner_settings, split, feedback)
     split, label = binner.provenance.split, binner.settings.label
-    scenes, keys = cache.labelled_scenes(label), [key for key in keys if label in cache[key]]
+    scenes, usable, keys = cache.labelled_scenes(label), len(keys), [key for key in keys if label in cache[key]]
+    if len(keys) < usable:
+        feedback.say(f"Leaving out {usable - len(keys)} rollout states without {label}; drop them, and plan again.")
     split_of = {scene: split.of(scene, building) for scene, building in cache.buildings().items()}
     groups = np.array([split_of[cache.scene(key)] for key in keys])
     is_state = np.array([cache.is_state(key) for key in keys])

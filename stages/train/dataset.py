@@ -1,6 +1,7 @@
 """A cache for users' own training loops."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 
 import numpy as np
 from torch.utils.data import Dataset
@@ -24,20 +25,22 @@ _MASKS = {"N": "mask", "P": "points_mask", "T": "trajectory_mask", "K": "box_mas
 class ViewDataset(Dataset[Sample]):
     """The samples of one of the trainer's splits, or of "all", as dicts of NumPy arrays. `keys` names them.
 
-    `arrays` chooses what is read. By default that is both gains, and the inputs that all the split's samples have.
+    `arrays` chooses what is read. By default that is both gains, and the inputs that all the split's snippets have.
+    Rollout states join the training split if they have those arrays too.
     """
 
     def __init__(self, cache: Location | Cache, split: str = "train", arrays: Sequence[str] | None = None) -> None:
         self.cache = open_cache(cache)
         labelled = self.cache.keys_with("rri")
         self.keys = split_keys(self.cache, labelled, stored_split(self.cache), split, with_states=split == "train")
-        present = self.cache.arrays(self.keys)
+        present = self.cache.arrays(filterfalse(self.cache.is_state, self.keys)) or self.cache.arrays(self.keys)
         usual = schema.names(role="input") | {gain.array for gain in GAINS.values()}
         self.arrays = sorted(present & usual) if arrays is None else list(arrays)
         if missing := [name for name in self.arrays if name not in present]:
             raise InputError(
                 f"not all samples of {self.cache.url} have {missing[0]}; all have {', '.join(sorted(present))}"
             )
+        self.keys = [key for key in self.keys if self.cache.arrays([key]).issuperset(self.arrays)]
 
     def __len__(self) -> int:
         return len(self.keys)

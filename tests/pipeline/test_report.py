@@ -100,7 +100,7 @@ def test_the_page_browses_a_cache_and_a_run(tmp_path, visit):
     tab, data, samples = visit(page), data_of(page), open_cache(cache)
 
     shown = {snippet["key"]: snippet for snippet in data["snippets"]}
-    regrets = {key: max(each["rri"]) - each["rri"][np.argmax(each["scores"])] for key, each in shown.items()}
+    regrets = {key: max(each["gains"]) - each["gains"][np.argmax(each["scores"])] for key, each in shown.items()}
     assert np.mean([*regrets.values()]) == pytest.approx(summary["regret"], abs=1e-6)
     assert tab.locator("#tiles b").all_inner_texts()[:2] == [f"{summary[name]:.3f}" for name in ("spearman", "regret")]
     assert "trained in the buildings" in tab.inner_text("#notes")
@@ -151,7 +151,7 @@ def test_the_page_is_bounded_and_keeps_the_best_and_worst_views(tmp_path, monkey
     shown = data_of(report(cache, "--snippets", 2, "--key", key := f"3_2 {MARKUP}", "--meshes", tmp_path / "meshes"))
     first, rri = shown["snippets"][0], open_cache(cache)[key]["rri"]
     assert [each["key"][:3] for each in shown["snippets"]] == ["3_2", "0_0", "5_4"]
-    assert len(first["rri"]) <= 7
+    assert len(first["gains"]) <= 7
     assert {rri.argmax(), rri.argmin()} <= set(first["numbers"])
     shapes = [first["arrays"]["points"], first["depth"][0], first["volumes"]["counts"]]
     assert [packed["shape"] for packed in shapes] == [[100, 3], [120, 120], [6, 6, 6]]

@@ -1,5 +1,6 @@
 """Users' own scorers, by way of the examples in docs/extending/scorers.md."""
 
+import copy
 import json
 import re
 import subprocess
@@ -8,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from gymnasium.utils.env_checker import check_env
 
 from pipeline import Scorer, ViewDataset, ViewEnv, evaluate, open_cache
+from pipeline.cli import main
 from tests.support.caches import pipeline
 from tests.support.samples import write_cache
 from tests.support.shards import write_scene
@@ -129,3 +132,24 @@ def test_faults_in_a_users_code_are_named_and_no_file_names_code(inside, line):
     command, *flags, option = line.split()
     Path("code.toml").write_text(f'[{command}]\n{option[2:]} = "faulty:score"')
     assert "only the command line" in pipeline(command, *flags, "--config", "code.toml", status=2)
+
+
+def test_fitting_again_keeps_the_metric_and_the_report_is_of_the_runs(tmp_path):
+    cache = write_cache(tmp_path / "cache", side=0)
+    for flags in (["--metric", "coverage"], []):
+        pipeline("fit-binner", "--cache", cache, *flags)
+    assert "for coverage" in pipeline("train-from-cache", "--cache", cache, "--out", tmp_path / "run", "--epochs", 1)
+    pipeline("report", "--cache", cache, "--run", tmp_path / "run", "--out", tmp_path / "page.html")
+    assert str(evaluate(cache, tmp_path / "run")["regret"]) in (tmp_path / "page.html").read_text()
+
+
+def test_what_a_scorer_prints_stays_out_of_the_json(inside):
+    Path("chatty.py").write_text("print(1)\ndef score(x):\n    print(2)\n    return x['world_from_camera'][:, 0, 0]\n")
+    result = CliRunner().invoke(main, ["evaluate", "--cache", "cache", "--scorer", "chatty:score", "--json"])
+    assert json.loads(result.stdout)["head"] == "chatty.score"
+
+
+def test_a_copy_of_the_environment_goes_on_by_itself(project):
+    (env := ViewEnv(project / "data/0/scene_ply_0.ply", render_mode=None)).reset(seed=1)
+    twin = copy.deepcopy(env)
+    assert twin.step(3)[1] == env.step(3)[1] > 0

@@ -191,6 +191,10 @@ def test_stored_states_are_labelled_samples_that_train(root, tmp_path, oracle):
         root, "train-from-cache", "--cache", store, "--head", "vin-v2", "--epochs", 1, "--out", tmp_path / "run"
     )
     assert trained.exit_code == 0, trained.output
+    assert (
+        "other settings"
+        in plan(root, tmp_path / "known", "coverage", "--store-states", store, "--prune", "known").output
+    )
     refused = plan(root, tmp_path / "other", "coverage", "--store-states", store, "--mesh-up", "y")
     assert (refused.exit_code, "labelled with other settings" in refused.output) == (1, True)
     shutil.rmtree(next(path for path in (store / "rollout").iterdir() if path.is_dir()))

@@ -70,9 +70,8 @@ def _scratch() -> tuple[np.ndarray, ...]:
 
 @inlined
 def _cell(cells: np.ndarray, snippet: int, stretch: int) -> int:
-    return (
-        (snippet * SIDE + np.int64(item(cells, 2 * stretch + 1))) * SIDE + np.int64(item(cells, 2 * stretch))
-    ) * LANES
+    column, row = int(item(cells, 2 * stretch)), int(item(cells, 2 * stretch + 1))
+    return ((snippet * SIDE + row) * SIDE + column) * LANES
 
 
 @inlined

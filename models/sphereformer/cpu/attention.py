@@ -107,7 +107,7 @@ def _weigh(
             gap = item(cells, 3 * own + axis) - item(cells, 3 * key + axis)
             steps = int(gap)
             if axis == 2 and first_bin:  # As `windows.radial_bin`.
-                magnitude = (np.float32(abs(gap) / first_bin + np.float32(2)).view(np.int32) >> 22) - 256
+                magnitude = int(np.float32(abs(gap) / first_bin + np.float32(2)).view(np.int32) >> 22) - 256
                 steps = (~magnitude if gap < 0 else magnitude) + 1
             rows[slot, axis] = (axis * shape[3] + min(max(steps + shape[2] - 1, 0), shape[3] - 1)) * _ROW
         answer = load(qkv, _start(shape, key, 1))
@@ -127,10 +127,10 @@ def _weigh(
 def _forward(
     qkv: np.ndarray,
     table: np.ndarray,
-    scale: float,
+    scale: np.float32,
     shape: tuple,
     windows: tuple,
-    first_bin: float,
+    first_bin: np.float32,
     scratch: tuple,
     out: np.ndarray,
 ) -> None:
@@ -149,10 +149,10 @@ def _forward(
 def _backward(
     qkv: np.ndarray,
     table: np.ndarray,
-    scale: float,
+    scale: np.float32,
     shape: tuple,
     windows: tuple,
-    first_bin: float,
+    first_bin: np.float32,
     scratch: tuple,
     grads: tuple,
 ) -> None:

@@ -171,7 +171,7 @@ def compare_policies(
         note_done(job.store, "rollout")
     problems = sorted([*failures, *rejections])
     if not comparison.has_rollouts:
-        fail_for(problems or [f"no scene of these shards is in the {job.plan.split} split"])
+        fail_for(problems or [f"no scene of these inputs is in the {job.plan.split} split"])
     try:
         summary = comparison.write(complete=not failures)
     except DataError as error:
