@@ -143,7 +143,8 @@ class UnitResult:
     """What a stage made of one shard, by snippet key. A rejected snippet has a reason and no sample.
 
     `digests` are the snippets' own. `left_out` says, by scene, what was left out of a mesh; None if nobody looked.
-    `buildings` has those scenes' that are not a building of their own.
+    `buildings` has those scenes' that are not a building of their own. Samples that have `changes` lack their cloud,
+    which is what those make of an empty one; in a scene, the shorter lists are the beginnings of the longer.
     """
 
     samples: dict[str, Sample] = field(default_factory=dict)
@@ -155,6 +156,7 @@ class UnitResult:
     spans: Spans = field(default_factory=dict)
     buildings: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    changes: dict[str, tuple[np.ndarray, ...]] = field(default_factory=dict)
 
     def met(self, snippet: Snippet) -> None:
         """Note what a snippet says of itself."""

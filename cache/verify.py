@@ -9,6 +9,7 @@ from pipeline.cache.export.format import MANIFEST, Shard, check_shard, index_of
 from pipeline.cache.folders import is_export
 from pipeline.cache.store import writer
 from pipeline.cache.store.catalog import Catalog
+from pipeline.cache.store.changes import changes_folder, first_fault
 from pipeline.cache.store.groups import (
     STAGES,
     DamageError,
@@ -93,7 +94,7 @@ def _first_problem(catalog: Catalog, unit: Unit) -> str | None:
             return f"{url} is lost"
         if files.digest_bytes(data) != digest:
             return f"{url} fails its checksum"
-    return None
+    return first_fault(changes_folder(catalog.cache, catalog.stage), sorted(unit.all_changes))
 
 
 def _restore_settings(catalog: Catalog) -> None:

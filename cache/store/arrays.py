@@ -89,27 +89,39 @@ def _padded(rows: list[np.ndarray]) -> tuple[Layout, np.ndarray]:
     return Layout(dtype=dtype.name, shape=shape, shapes=None if set(shapes) == {shape} else shapes), padded
 
 
-def _as_zarr(name: str, rows: np.ndarray, layout: Layout, attributes: dict[str, Any]) -> dict[str, bytes]:
-    """The array's two files. Their checksums go into `layout`."""
+def zarr_files(data: np.ndarray, **layout: Any) -> dict[str, bytes]:
+    """A Zarr array's files by name. `layout` has zarr's own options, such as chunks."""
     import zarr.codecs
 
     buffers: dict[str, Any] = {}
     zarr.create_array(
         buffers,
-        data=rows,
-        chunks=(1, *layout.shape),
-        shards=rows.shape,
+        data=data,
         compressors=[zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), zarr.codecs.Crc32cCodec()],
         chunk_key_encoding={"name": "default", "separator": "."},
-        attributes=attributes,
         config={"write_empty_chunks": True},  # So that a missing file is always a lost one.
+        **layout,
     )
-    contents = {f"{name}/{key}": buffer.to_bytes() for key, buffer in buffers.items()}
+    return {key: buffer.to_bytes() for key, buffer in buffers.items()}
+
+
+def unpack(chunk: bytes) -> bytes:
+    """The values in a chunk that has passed its checksum."""
+    from numcodecs import blosc
+
+    blosc.use_threads = False  # Callers bring their own, and may fork.
+    return blosc.decompress(chunk[:-_CRC_BYTES])
+
+
+def _as_zarr(name: str, rows: np.ndarray, layout: Layout, attributes: dict[str, Any]) -> dict[str, bytes]:
+    """The array's two files. Their checksums go into `layout`."""
+    written = zarr_files(rows, chunks=(1, *layout.shape), shards=rows.shape, attributes=attributes)
+    contents = {f"{name}/{key}": content for key, content in written.items()}
     shard = contents[_shard_path(contents)]
     index = np.frombuffer(shard[-16 * len(rows) - _CRC_BYTES : -_CRC_BYTES], "<u8").reshape(-1, 2).tolist()
     layout.offsets = [start for start, _ in index] + [sum(index[-1])]
     if [sum(entry) for entry in index] != layout.offsets[1:] or layout.offsets[-1] > len(shard):
-        raise files.WriteError(f"zarr {zarr.__version__} did not write every row of {name} in order; use another")
+        raise files.WriteError(f"this version of zarr did not write every row of {name} in order; use another")
     layout.checksums = [xxhash.xxh3_64_hexdigest(shard[start : start + size]) for start, size in index]
     layout.files = {path: files.digest_bytes(content) for path, content in contents.items()}
     return contents
@@ -131,14 +143,11 @@ def read_row(unit: str, name: str, row: int) -> np.ndarray:
 
 
 def _padded_row(unit: str, layout: Layout, row: int) -> np.ndarray:
-    from numcodecs import blosc
-
     url = files.join(unit, _shard_path(layout.files))
     chunk = files.read_if_there(url, *layout.offsets[row : row + 2])
     if chunk is None or xxhash.xxh3_64_hexdigest(chunk) != layout.checksums[row]:
         raise DamageError(f"{url} {'is lost' if chunk is None else 'fails its checksum'}")
-    blosc.use_threads = False  # Callers bring their own, and may fork.
-    return np.frombuffer(blosc.decompress(chunk[:-_CRC_BYTES]), layout.dtype).reshape(layout.shape)
+    return np.frombuffer(unpack(chunk), layout.dtype).reshape(layout.shape)
 
 
 def _shard_path(paths: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ from pipeline.cache.errors import DataError
 from pipeline.cache.records import UnitResult
 from pipeline.cache.store import writer
 from pipeline.cache.store.catalog import Catalog
+from pipeline.cache.store.changes import changes_folder
 from pipeline.cache.store.groups import STAGES, DamageError, check_format, ledger_url, settings_url
 from pipeline.cache.store.join import stale_states
 from pipeline.cache.store.reader import StoredSample
@@ -81,5 +82,6 @@ def _tidy(cache: str, stage: str) -> None:
     catalog = Catalog.read(cache, stage)
     if not (catalog.found or catalog.damage or catalog.lost()):
         files.remove(files.parent(ledger_url(cache, stage)))
+        files.remove(changes_folder(cache, stage))
         files.remove(settings_url(cache, stage))
         files.remove_if_empty(files.join(cache, stage))

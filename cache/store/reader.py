@@ -10,6 +10,7 @@ from pipeline.cache.documents import Described
 from pipeline.cache.errors import DataError
 from pipeline.cache.store.arrays import holder, read_contents, read_row
 from pipeline.cache.store.catalog import Catalog
+from pipeline.cache.store.changes import CLOUD, changes_folder, read_cloud
 from pipeline.cache.store.groups import STAGES, DamageError, check_format
 from pipeline.cache.store.join import mismatch_advice, mismatches, stale_states
 from pipeline.cache.store.unit import Unit
@@ -146,7 +147,7 @@ class StoredSample(Mapping[str, np.ndarray]):
     def _holder(self, name: str) -> tuple[str, Unit]:
         for stage, unit in self._parts.items():
             if name in unit.arrays:
-                return files.join(self._cache, stage, unit.name), unit
+                return stage, unit
         raise KeyError(f"{self._key} has no array {name!r}; it has {', '.join(self)}")
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -155,12 +156,17 @@ class StoredSample(Mapping[str, np.ndarray]):
         return self._read[name]
 
     def _load(self, name: str) -> np.ndarray:
-        folder, unit = self._holder(name)
-        return read_row(folder, name, unit.keys.index(self._key))
+        stage, unit = self._holder(name)
+        if unit.changes and name in CLOUD:
+            self._read |= read_cloud(changes_folder(self._cache, stage), unit.changes_of(self._key))
+            return self._read[name]
+        return read_row(files.join(self._cache, stage, unit.name), name, unit.keys.index(self._key))
 
     def checksum(self, name: str) -> str:
-        folder, unit = self._holder(name)
-        layouts = read_contents(folder).arrays
+        stage, unit = self._holder(name)
+        if unit.changes and name in CLOUD:
+            return files.digest_json(unit.changes_of(self._key))
+        layouts = read_contents(files.join(self._cache, stage, unit.name)).arrays
         return layouts[holder(layouts, name)].checksums[unit.keys.index(self._key)]
 
     def __contains__(self, name: object) -> bool:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, TypeAdapter
 from pipeline.cache import files
 from pipeline.cache.records import Spans
 from pipeline.cache.store.arrays import DETAILS, Contents
+from pipeline.cache.store.changes import CLOUD
 from pipeline.cache.store.groups import METADATA, DamageError, parse_group, write_group
 
 UNIT_NAME = re.compile(r"\w*-[0-9a-f]{12}-[0-9a-f]{12}")
@@ -38,7 +39,8 @@ class Unit(NamedTuple):
 
     `meshes` is by scene, `history` is the digest of the earlier shards that were used, and `started` is when the
     run began, in seconds since 1970. `digests` go with `keys`; they and the fields after them are as in `UnitResult`,
-    and the first release noted none of them. A `partial` unit has had some of its scenes dropped.
+    and the first release noted none of them. A `partial` unit has had some of its scenes dropped. Under history,
+    `changes` names those of each scene, and `change_counts` how many of them make the cloud of each key.
     """
 
     name: str
@@ -59,6 +61,16 @@ class Unit(NamedTuple):
     partial: bool = False
     buildings: Mapping[str, Annotated[str, _Shared]] = {}
     notes: tuple[str, ...] = ()
+    changes: Mapping[str, tuple[Annotated[str, _Shared], ...]] = {}
+    change_counts: tuple[int, ...] = ()
+
+    @property
+    def all_changes(self) -> set[str]:
+        return {name for names in self.changes.values() for name in names}
+
+    def changes_of(self, key: str) -> tuple[str, ...]:
+        row = self.keys.index(key)
+        return self.changes[self.scenes[row]][: self.change_counts[row]]
 
     @property
     def all_scenes(self) -> set[str]:
@@ -94,7 +106,8 @@ def parse_unit(data: bytes, cache: str, stage: str, name: str) -> Unit:
     if record["name"] != name:
         raise DamageError(f"{url} belongs elsewhere")
     del record["settings"]
-    return _UNIT.validate_python(record | {"arrays": record["arrays"].keys() - {DETAILS}})
+    arrays = {*record["arrays"], *(CLOUD if record.get("changes") else ())} - {DETAILS}
+    return _UNIT.validate_python(record | {"arrays": arrays})
 
 
 def write_unit(cache: str, stage: str, unit: Unit, contents: Contents) -> None:

@@ -17,6 +17,7 @@ from pipeline.cache.errors import DataError
 from pipeline.cache.records import UnitResult
 from pipeline.cache.store.arrays import Contents, encode
 from pipeline.cache.store.catalog import Catalog
+from pipeline.cache.store.changes import CHANGE_NAME, changes_folder, write_changes
 from pipeline.cache.store.groups import METADATA, Ledger, StageSettings, create
 from pipeline.cache.store.unit import UNIT_NAME, InputFile, Unit, record_url, write_unit
 
@@ -48,7 +49,8 @@ def commit(
         layouts, contents = encode([result.samples[key] for key in keys])
         described = Contents(settings=dict(settings), arrays=layouts)
         inputs = [fingerprint, {scene: mesh.digest for scene, mesh in (meshes or {}).items()}, history]
-        content = files.digest_json([inputs, keys, scenes, result.rejected, described.model_dump()])
+        changes, changes_size = _commit_changes(changes_folder(cache, stage), result)
+        content = files.digest_json([inputs, keys, scenes, result.rejected, described.model_dump(), changes])
         scene = re.sub(r"[^A-Za-z0-9]", "_", scenes[0] if scenes else "none")[:40].strip("_")
         name = f"{scene}-{shard.digest[:12]}-{content[:12]}"
         folder = files.join(cache, stage, name)
@@ -72,18 +74,28 @@ def commit(
         started=started,
         rejected=result.rejected,
         seconds={step: round(seconds, 5) for step, seconds in result.seconds.items()},
-        size=sum(map(len, contents.values())),
+        size=sum(map(len, contents.values())) + changes_size,
         digests=tuple(result.digests[key] for key in keys if result.digests),
         left_out=result.left_out,
         spans=result.spans,
         partial=partial,
         buildings=result.buildings,
         notes=result.notes,
+        changes=changes,
+        change_counts=tuple(len(result.changes[key]) for key in keys if changes),
     )
     write_unit(cache, stage, unit, described)
     if begun_before:
         files.remove_partial(folder)
     return name
+
+
+def _commit_changes(folder: str, result: UnitResult) -> tuple[dict[str, tuple[str, ...]], int]:
+    """The names of each scene's changes, and the size of those that the unit's own snippets made."""
+    longest = {result.scenes[key]: key for key in sorted(result.changes, key=lambda key: len(result.changes[key]))}
+    written = {scene: write_changes(folder, result.changes[key]) for scene, key in sorted(longest.items())}
+    own = {(result.scenes[key], len(changes) - 1) for key, changes in result.changes.items()}
+    return {scene: names for scene, (names, _) in written.items()}, sum(written[scene][1][n] for scene, n in own)
 
 
 def discard(cache: str, stage: str, name: str) -> None:
@@ -100,19 +112,41 @@ def withdraw(catalog: Catalog, units: Sequence[Unit]) -> None:
         ledger.done = {digest: entry for digest, entry in ledger.done.items() if digest not in counted}
         ledger.retired |= {unit.name: unit.started for unit in units}
         ledger.write(cache, stage)
+    _discard_with_changes(catalog, units)
+
+
+def _discard_with_changes(catalog: Catalog, units: Sequence[Unit]) -> None:
+    gone = {unit.name for unit in units}
+    for name in gone:
+        discard(catalog.cache, catalog.stage, name)
+    for name in _changes_of(units) - _changes_of(unit for unit in catalog.found if unit.name not in gone):
+        files.remove(files.join(changes_folder(catalog.cache, catalog.stage), name))
+
+
+def _changes_of(units: Iterable[Unit]) -> set[str]:
+    return {name for unit in units for name in unit.all_changes}
+
+
+def flush(cache: str, stage: str, units: Sequence[Unit]) -> None:
+    """Have the device hold all that these units need."""
     for unit in units:
-        discard(cache, stage, unit.name)
+        files.flush_below(files.join(cache, stage, unit.name))
+    for name in _changes_of(units):
+        files.flush_below(files.join(changes_folder(cache, stage), name))
 
 
 def sweep(catalog: Catalog) -> None:
     """Delete what killed runs left: units that they were deleting, and folders that they began long ago."""
-    cache, stage = catalog.cache, catalog.stage
-    for unit in catalog.retired:
-        discard(cache, stage, unit.name)
+    cache, stage, long_ago = catalog.cache, catalog.stage, time.time() - ABANDONED_AFTER
+    _discard_with_changes(catalog, catalog.retired)
     for name in catalog.unfinished:
         changed = files.modified_below(files.join(cache, stage, name))
-        if changed and METADATA not in changed and max(changed.values()) < time.time() - ABANDONED_AFTER:
+        if changed and METADATA not in changed and max(changed.values()) < long_ago:
             files.remove(files.join(cache, stage, name))
+    folder = changes_folder(cache, stage)
+    for name in filter(CHANGE_NAME.fullmatch, set(files.list_folder(folder)) - _changes_of(catalog.found)):
+        if max(files.modified_below(files.join(folder, name)).values(), default=time.time()) < long_ago:
+            files.remove(files.join(folder, name))
 
 
 def write_samples(

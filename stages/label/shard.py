@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from pipeline.cache.records import Sample, UnitResult, spans_of
 from pipeline.cache.sources.captures.told import UNTOLD, Reading
+from pipeline.cache.store.changes import CLOUD
 from pipeline.models.compute.threads import thread_map, usable_cores
 from pipeline.models.errors import InputError
 from pipeline.models.oracle.oracle import Oracle
@@ -68,6 +69,8 @@ def _label_scene(
             result.rejected[start.snippet.key] = str(outcome)
         else:
             result.add(start.snippet.key, start.snippet.scene, outcome)
+            if start.changes:
+                result.changes[start.snippet.key] = start.changes
         for step, seconds in clock.seconds.items():
             result.seconds[step] = result.seconds.get(step, 0.0) + seconds
     return [outcome for outcome, _ in outcomes]
@@ -85,4 +88,4 @@ def _label(start: Start, oracle: Oracle, settings: LabelSettings, clock: UnitRes
         sample = labelled(state, candidates, reconstruction)
     if region := state.target.region:
         sample |= {"world_from_target": region.world_from_box, "target_size": region.size}
-    return sample
+    return {name: array for name, array in sample.items() if not (start.changes and name in CLOUD)}

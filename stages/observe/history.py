@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.cache.records import Moment, Snippet
+from pipeline.cache.store.changes import change_between
 from pipeline.models.errors import InputError
 from pipeline.models.geometry.clouds import Cloud, merge_points
 from pipeline.stages.observe.reading import read_shard
@@ -16,11 +17,12 @@ _CUT_AT_ONCE = 64
 
 
 class Start(NamedTuple):
-    """A snippet and, under history, the reconstruction so far and the number of snippets in it."""
+    """A snippet and, under history, the reconstruction so far, the number of snippets in it, and its changes."""
 
     snippet: Snippet
     cloud: Cloud | None = None
     views_so_far: int = 1
+    changes: tuple[np.ndarray, ...] = ()
 
 
 class History:
@@ -28,6 +30,7 @@ class History:
 
     def __init__(self) -> None:
         self._cloud = merge_points(np.empty((0, 3)), np.empty(0))
+        self._changes: tuple[np.ndarray, ...] = ()
         self._frames: set[int] = set()
         self._keys: set[str] = set()
 
@@ -40,9 +43,11 @@ class History:
                 np.concatenate([cloud.inv_dist_std, snippet.inv_dist_std[new]]),
                 np.concatenate([cloud.obs_count, np.ones(new.sum())]),
             )
+            if (change := change_between(vars(cloud), vars(self._cloud))).size:
+                self._changes += (change,)
         self._frames.update(frames)
         self._keys.add(snippet.key)
-        return Start(snippet, self._cloud, len(self._keys))
+        return Start(snippet, self._cloud, len(self._keys), self._changes)
 
 
 def starts_by_scene(snippets: Iterable[Snippet], earlier: Sequence[str] | None) -> Iterator[list[Start]]:

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict
 from pipeline.cache import files
 from pipeline.cache.documents import Format, differences
 from pipeline.cache.errors import DataError
-from pipeline.cache.meshes.finding import find_meshes
 from pipeline.cache.meshes.names import building_of_mesh, is_scan_variant, names_for_mesh, place_of_mesh, scan_of_mesh
+from pipeline.cache.sources.buildings import find_meshes
 from pipeline.cache.store.unit import InputFile
 from pipeline.stages.synth.settings import SynthSettings
 from pipeline.stages.units.task import identify

@@ -208,8 +208,7 @@ class StageRun:
         if reasons and self._replacing is not None:
             retired = []
         if retired:
-            for unit in self._own_units().values():
-                files.flush_below(files.join(cache, name, unit.name))
+            writer.flush(cache, name, list(self._own_units().values()))
             scenes = {scene for unit in filter(self._catalog.counts, retired) for scene in unit.all_scenes}
             states = drop_scenes(Catalog.read(cache, "rollout"), scenes) if name == "label" else 0
             if self._replacing is not None:

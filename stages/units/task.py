@@ -121,6 +121,7 @@ def _keep_stored(cache: str, stage: str, unit: Unit, result: UnitResult) -> bool
             _same_views(x, result.samples[key]) for key, x in stored.items()
         ):
             result.samples = {key: sample | stored[key] for key, sample in result.samples.items()}
+            result.changes = {}
             return True
     return False
 

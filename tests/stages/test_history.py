@@ -1,17 +1,25 @@
 """A snippet's history is its scene's earlier snippets, however they are packed and whoever asks."""
 
 import json
+import re
+import shutil
+from dataclasses import replace
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 from pipeline import Scorer, open_cache
 from pipeline.cache import files
 from pipeline.cache.meshes.ply import encode_ply
+from pipeline.cache.records import UnitResult
 from pipeline.cache.sources.nerfstudio import write_transforms
 from pipeline.cache.store.catalog import Catalog
+from pipeline.cache.store.writer import write_samples
 from pipeline.models.errors import InputError
+from pipeline.stages.observe.history import History
 from pipeline.stages.observe.reading import read_shard
 from tests.support.caches import QUICK_LABELS, pipeline
 from tests.support.shards import make_snippet, members_of, room_mesh, write_tar
@@ -81,3 +89,65 @@ def test_interleaved_shards_are_not_taken_for_the_first_releases_history(tmp_pat
     shards = [files.digest_file(str(path)) for path in sorted(tmp_path.glob("data/*.tar"))]
     last = Catalog.read(str(tmp_path / "cache"), "label").units[shards[1]]
     assert last.history not in {files.digest_json(list(x)) for n in (1, 2) for x in permutations(shards, n)}
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_long_history_is_stored_once(tmp_path):
+    rng, snippets = np.random.default_rng(0), [make_snippet("a", number) for number in range(24)]
+    seen = rng.uniform(-1, 1, (len(snippets) * 1000 + 2000, 3)).astype(np.float32)
+    history, result, clouds = History(), UnitResult(), {}
+    for number, template in enumerate(snippets):
+        points = seen[1000 * number :][:3000]
+        lengths = np.diff(np.linspace(0, len(points), len(template.frame_ids) + 1).astype(int))
+        frames = np.arange(len(lengths)) + number * len(lengths)
+        noise = rng.random(len(points), np.float32)
+        start = history.add(
+            replace(template, points=points, inv_dist_std=noise, point_lengths=lengths, frame_ids=frames)
+        )
+        result.add(template.key, "a", {"rri": np.zeros(3)})
+        result.changes[template.key], clouds[template.key] = start.changes, vars(start.cloud)
+    write_samples(tmp_path, result)
+    for key, sample in open_cache(tmp_path).items():
+        for name, array in clouds[key].items():
+            np.testing.assert_array_equal(sample[name], array, strict=True)
+    assert size_of(tmp_path) < len(snippets) * 3000 * 20
+
+
+def test_stock_zarr_gives_the_cloud_as_the_docs_say(root, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/cache-format.md").read_text()
+    monkeypatch.chdir(root)
+    exec(re.search(r"## History.*?```python(.*?)```", page, re.DOTALL)[1], found := {"zarr": zarr})
+    np.testing.assert_array_equal(found["points"], open_cache("cache")[found["unit"].attrs["keys"][-1]]["points"])
+
+
+@pytest.mark.parametrize("file", ["c.0.0", "zarr.json"])
+def test_a_damaged_change_shows_and_is_made_again(root, tmp_path, file):
+    labelled(tmp_path, "by scene")
+    path = min((tmp_path / "cache/label_history").glob(f"*/{file}"))
+    path.write_bytes(path.read_bytes()[:-1])
+    assert path.parent.name in pipeline("verify", "--cache", tmp_path / "cache", "--repair")
+    line = (
+        "--history",
+        "--config",
+        tmp_path / "quick.toml",
+        "--cache",
+        tmp_path / "cache",
+        "--shards",
+        tmp_path / "data",
+    )
+    pipeline("label", *line)
+    pipeline("verify", "--cache", tmp_path / "cache")
+    np.testing.assert_equal(*({key: dict(x) for key, x in open_cache(at / "cache").items()} for at in (root, tmp_path)))
+
+
+def test_changes_go_with_the_last_unit_that_needs_them(root, tmp_path):
+    cache = shutil.copytree(root / "cache", tmp_path / "cache")
+    pipeline("drop", "--cache", cache, "--scene", "a")
+    needed = {name for unit in Catalog.read(str(cache), "label").found for name in unit.all_changes}
+    assert needed == {path.name for path in (cache / "label_history").glob("*/")}
+    pipeline("verify", "--cache", cache)
+    pipeline("label", "--config", root / "quick.toml", "--cache", cache, "--shards", root / "data", "--overwrite")
+    assert not list((cache / "label_history").glob("*/"))

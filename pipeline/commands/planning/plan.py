@@ -128,8 +128,8 @@ def command(inputs: Inputs, compute: Compute, config: Config, **options: Any) ->
 
 
 def _meshes(patterns: Sequence[str]) -> list[str]:
-    from pipeline.cache.meshes.finding import find_meshes
     from pipeline.cache.meshes.names import building_of_mesh
+    from pipeline.cache.sources.buildings import find_meshes
 
     by_name: dict[str, str] = {}
     for url in sorted({url for pattern in patterns for url in find_meshes(pattern)}):
