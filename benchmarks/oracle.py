@@ -1,10 +1,11 @@
 """The oracle's growth, exactness and speed on a GPU, and what `pipeline label` adds to it.
 
-    python -m benchmarks.oracle [growth] [exactness] [label] [large] [cuda]
+    python -m benchmarks.oracle [growth] [exactness] [coverage] [label] [large] [cuda]
 
 The workload is a simulated flat of about 150,000 faces, 50,000 noisy points and 60 views of 120 x 120 pixels.
 growth: one thread, each size on its own times ten; memory is the peak that NumPy allocates in a call.
 exactness: the house of the reference data, against itself subdivided, a million samples by area, and itself 10 km off.
+coverage: every outside building, against 2,500 samples a m²; and the time of the pieces that coverage alone needs.
 label: the whole command as a new process on shards of ASE's sizes, against `Oracle.score` on the same samples.
 large: the whole command on a mesh of at least 6.6 million faces.
 cuda: wall time of `Oracle.score`, copies included, on four flats, and the largest difference from the CPU.
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +101,38 @@ def exactness():
     print(f"largest change of RRI: subdivided {subdivided:.1e}, dense sampling {sampled:.1e}, 10 km away {moved:.1e}")
 
 
+def coverage():
+    for path in [*sorted((SHARED_DATA / "buildings").glob("*.ply")), SHARED_DATA / "house" / "small_house.ply"]:
+        mesh = load_mesh(str(path))
+        oracle = Oracle(mesh.vertices, mesh.faces, device="cpu", threads=1, quiet=True)
+        points, poses = walk_and_views(path)
+        gains = oracle.score(points, poses, CAMERA).coverage_gain
+        error = np.abs(gains[:12] - dense_gains(oracle, points, poses[:12])).max() / gains.max()
+        engine, both = oracle._whole, best_of(7, oracle.score, points, poses, CAMERA)
+        layers = engine.measure.layers
+        engine.measure = replace(engine.measure, layers=layers[:1])
+        extra = f"{both / best_of(7, oracle.score, points, poses, CAMERA) - 1:.0%}" if len(layers) > 1 else "none"
+        print(f"{path.stem}: {layers[0].area:.0f} m², error {error:.1%} of the largest gain, own pieces {extra}")
+
+
+def walk_and_views(mesh):
+    """The points and candidates of one simulated snippet."""
+    with tempfile.TemporaryDirectory() as folder:
+        command("synth", "--mesh", mesh, "--out", f"{folder}/data", "--scenes", 1, "--snippets", 1, "--seed", 3)
+        command("label", "--shards", f"{folder}/data", "--cache", f"{folder}/cache")
+        (sample,) = open_cache(f"{folder}/cache").values()
+        return sample["points"], sample["world_from_camera"]
+
+
+def dense_gains(oracle, points, poses):
+    index, area, near = oracle.index, oracle._whole.measure.layers[0].area, oracle.coverage_distance
+    count = int(min(2500 * area, 5e6))
+    samples = plain.by_area((index.vertices + index.origin)[index.faces], count)[0]
+    uncovered = samples[KDTree(points).query(samples, distance_upper_bound=near)[0] > near]
+    seen = (KDTree(oracle.see(pose, CAMERA)[1]) for pose in poses)
+    return [(tree.query(uncovered, distance_upper_bound=near)[0] < near).sum() * area / count for tree in seen]
+
+
 def command(*arguments):
     """Seconds and peak gigabytes of a command in a process of its own."""
     start = time.perf_counter()
@@ -162,7 +196,7 @@ def cuda():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (growth, exactness, label, large, cuda)}
+    parts = {part.__name__: part for part in (growth, exactness, coverage, label, large, cuda)}
     if set(sys.argv[1:]) - set(parts):
         sys.exit(__doc__)
     for name in sys.argv[1:] or list(parts)[:-1]:
