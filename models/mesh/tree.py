@@ -14,6 +14,7 @@ NO_CHILD = np.iinfo(np.int32).min
 _BINS = 16
 _KEYS = 4
 _RECORD = 8
+_SAMPLE = 128
 _BALANCED_BELOW = 48
 MAX_DEPTH = _BALANCED_BELOW + 32
 
@@ -55,7 +56,7 @@ def build_tree(vertices: np.ndarray, elements: np.ndarray) -> Tree:
     _describe(vertices, elements, records)
     # Each part is (first element, end, left part, depth); its right part follows the left. Unused rows cost nothing.
     parts = np.empty((2 * count + 1, 4), np.int32)
-    parts = parts[: _bisect(records, order, parts)]
+    parts = parts[: _bisect(records, order, parts, elements.shape[1] == 1)]
     tops = _node_tops(parts)
     leaves, nodes = int((parts[:, 2] < 0).sum()), int(tops.sum())
     boxes, children = aligned((nodes, BOX_ROWS, LANES)), np.full((nodes, LANES), NO_CHILD, np.int32)
@@ -93,13 +94,20 @@ def _cost(box: np.ndarray, count: int) -> float:
     return (x * y + y * z + z * x + 0.25 * (x * x + y * y + z * z)) * ((count + LANES - 1) // LANES)
 
 
+@inlined
+def _swap(records: np.ndarray, order: np.ndarray, one: np.uint64, other: np.uint64) -> None:
+    order[one], order[other] = order[other], order[one]
+    for field in range(_RECORD):
+        records[one, field], records[other, field] = records[other, field], records[one, field]
+
+
 @compiled
-def _bisect(records: np.ndarray, order: np.ndarray, parts: np.ndarray) -> int:
+def _bisect(records: np.ndarray, order: np.ndarray, parts: np.ndarray, are_points: bool) -> int:
     """Reorder the elements into a binary tree of parts, by the cheapest of the binned cuts. Returns the parts made."""
     bins, counts = np.empty((_KEYS * _BINS, LANES), np.float32), np.empty(_KEYS * _BINS, np.int64)
     box, right_costs = np.empty(LANES, np.float32), np.empty(_BINS)
     least, scale = np.empty(_KEYS, np.float32), np.empty(_KEYS, np.float32)
-    pending = np.zeros(MAX_DEPTH + 1, np.int64)
+    pending, keys = np.zeros(MAX_DEPTH + 1, np.int64), 3 if are_points else _KEYS
     parts[0, 0], parts[0, 1], parts[0, 3] = 0, len(order), 0
     made, waiting = 1, 1
     while waiting:
@@ -109,56 +117,50 @@ def _bisect(records: np.ndarray, order: np.ndarray, parts: np.ndarray) -> int:
         parts[part, 2] = -1
         if end - first <= LANES:
             continue
-        for axis in range(_KEYS):
+        # A sample of points tells a good cut. Among faces it could miss the few large ones.
+        step = (end - first) // _SAMPLE | 1 if are_points else 1
+        for axis in range(keys):
             low = high = _key(records, first, axis)
-            for element in range(first, end):
+            for element in range(first, end, step):
                 key = _key(records, element, axis)
                 low, high = key if key < low else low, key if key > high else high
             least[axis], scale[axis] = low, (_BINS - 0.01) / (high - low) if high - low > 1e-30 else 0
-        for slot in range(_KEYS * _BINS):
+        for slot in range(keys * _BINS):
             store(bins, slot * LANES, np.inf)
             counts[slot] = 0
-        for element in range(first, end):
+        for element in range(first, end, step):
             record = load(records, element * _RECORD)
-            for axis in range(_KEYS):
+            for axis in range(keys):
                 slot = axis * _BINS + int((_key(records, element, axis) - least[axis]) * scale[axis])
                 store(bins, slot * LANES, min(load(bins, slot * LANES), record))
-                counts[np.uint64(slot)] += 1
+                counts[np.uint64(slot)] += step
 
         best, best_axis, best_bin = np.inf, -1, 0
-        for axis in range(_KEYS if depth < _BALANCED_BELOW else 0):
+        for axis in range(keys if depth < _BALANCED_BELOW else 0):
+            if scale[axis] == 0:
+                continue
             joined, count = splat(np.inf), 0
             for cut in range(_BINS - 1, 0, -1):
-                joined, count = (
-                    min(joined, load(bins, (axis * _BINS + cut) * LANES)),
-                    count + counts[axis * _BINS + cut],
-                )
+                slot = axis * _BINS + cut
+                joined, count = min(joined, load(bins, slot * LANES)), count + item(counts, slot)
                 store(box, 0, joined)
-                right_costs[cut] = _cost(box, count) if count else np.inf
+                right_costs[np.uint64(cut)] = _cost(box, count) if count else np.inf
             joined, count = splat(np.inf), 0
             for cut in range(_BINS - 1):
-                joined, count = (
-                    min(joined, load(bins, (axis * _BINS + cut) * LANES)),
-                    count + counts[axis * _BINS + cut],
-                )
+                slot = axis * _BINS + cut
+                joined, count = min(joined, load(bins, slot * LANES)), count + item(counts, slot)
                 store(box, 0, joined)
-                cost = _cost(box, count) + right_costs[cut + 1]
+                cost = _cost(box, count) + item(right_costs, cut + 1)
                 if cost < best:
                     best, best_axis, best_bin = cost, axis, cut
 
         middle = (first + end) // 2
         if best_axis >= 0:
-            middle, back = first, end - 1
-            start, factor = least[best_axis], scale[best_axis]
-            while middle <= back:
-                if int((_key(records, middle, best_axis) - start) * factor) <= best_bin:
-                    middle += 1
-                elif int((_key(records, back, best_axis) - start) * factor) > best_bin:
-                    back -= 1
-                else:
-                    order[middle], order[back] = order[back], order[middle]
-                    for field in range(_RECORD):
-                        records[middle, field], records[back, field] = records[back, field], records[middle, field]
+            middle, start, factor = first, least[best_axis], scale[best_axis]
+            for element in range(first, end):  # Swapping always is quicker than a branch that cannot be foreseen.
+                goes_left = (_key(records, element, best_axis) - start) * factor < best_bin + 1
+                _swap(records, order, np.uint64(middle), np.uint64(element))
+                middle += goes_left
         parts[part, 2] = made
         parts[made, 0], parts[made, 1], parts[made, 3] = first, middle, depth + 1
         parts[made + 1, 0], parts[made + 1, 1], parts[made + 1, 3] = middle, end, depth + 1
