@@ -138,7 +138,7 @@ def fit(
     if record.evl is not None and not record.reads_volumes:
         feedback.say("This head reads none of the cache's volumes.")
     epochs = record.epochs
-    with torch_threads(settings.threads or data.settings.useful_threads):
+    with torch_threads(settings.threads or data.settings.useful_threads, settings.threads or usable_cores()):
         trainer = Trainer(data, settings, device, settings.workers or min(usable_cores(), MAX_WORKERS))
         if last:
             trainer.restore(last)

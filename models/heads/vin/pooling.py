@@ -1,24 +1,28 @@
 """Weighted sums of GELU(affine map) over groups of voxels, which is all that the dense field costs.
 
-The sums are tiny and so is their Jacobian. On the CPU one pass computes both within the first-level cache, and the
+The sums are tiny and so is their Jacobian. On the CPU one pass computes both, for sixteen channels at once, and the
 activations, 7 MB a snippet, never exist.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.polynomial import chebyshev
 from torch import Tensor
 from torch.nn import functional as F
 
-from pipeline.models.compute.jit import compiled, compiled_with
+from pipeline.models.compute.devices import kernel_threads
+from pipeline.models.compute.jit import compiled, inlined
+from pipeline.models.compute.lanewise import add_to
+from pipeline.models.compute.simd import LANES, item, load, splat, store
 from pipeline.models.compute.threads import thread_map
 
-_CHUNK = 512
-_f = np.float32
-# Abramowitz and Stegun 7.1.26, halved: the normal tail over exp(-x²/2), to 1e-7.
-_TAIL = tuple(_f(value / 2) for value in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592))
-_EXP2 = tuple(_f(np.log(2) ** n / np.prod(np.arange(1.0, n + 1))) for n in range(6, -1, -1))
+_CHUNK = 256
+_LIMIT = 5.3
+"""Beyond this the normal distribution function is within 6e-8 of 0 or 1."""
 
 
 def activate(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -29,85 +33,113 @@ def activate(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def activated_sums(rows: Tensor, shares: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """(B, G, C): the sum of `activate` over each group's rows, weighted by `shares` (B, G, M)."""
-    if rows.is_cpu:
-        return _FusedSums.apply(rows, shares, torch.cat([weight, bias], -1))
-    return (activate(rows, weight, bias) * shares[:, :, None]).sum(-1, dtype=torch.float32)
+    if not rows.is_cpu:
+        return (activate(rows, weight, bias) * shares[:, :, None]).sum(-1, dtype=torch.float32)
+    channels = weight.shape[1]
+    affine = F.pad(torch.cat([weight, bias], -1), (0, 0, 0, -channels % LANES))
+    return _FusedSums.apply(rows, shares, affine.unflatten(1, (-1, LANES)).mT).flatten(2)[..., :channels]
 
 
 class _FusedSums(torch.autograd.Function):
+    """`affine` is (B, C / 16, F + 1, 16), and the sums are (B, G, C / 16, 16)."""
+
     @staticmethod
     def forward(ctx: Any, rows: Tensor, shares: Tensor, affine: Tensor) -> Tensor:
         halves, maps = rows.contiguous().numpy().view(np.uint16), affine.detach().contiguous().numpy()
         weights = shares.contiguous().numpy()
-        sums = np.zeros((*rows.shape[:2], maps.shape[1]), np.float32)
-        jacobian = np.zeros((*sums.shape, maps.shape[2]), np.float32)
+        sums = np.zeros((*rows.shape[:2], maps.shape[1], LANES), np.float32)
+        jacobian = np.zeros((*rows.shape[:2], *maps.shape[1:]), np.float32)
 
         def run(i: int) -> None:
             _sums(halves[i], weights[i], maps[i], sums[i], jacobian[i], ctx.needs_input_grad[2])
 
-        thread_map(run, range(len(rows)), torch.get_num_threads())
+        thread_map(run, range(len(rows)), kernel_threads())
         ctx.save_for_backward(torch.from_numpy(jacobian))
         return torch.from_numpy(sums)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
-        return None, None, (gradient[..., None] * ctx.saved_tensors[0]).sum(1)
+        return None, None, (gradient[..., None, :] * ctx.saved_tensors[0]).sum(1)
 
 
-@compiled
+def _series(function: Callable[[float], float], degree: int) -> tuple[np.float32, ...]:
+    """Highest power first: P in function(x) = 1/2 + x P(t), where t = 2 (x / limit)² - 1."""
+    t = chebyshev.chebpts1(200)
+    x = _LIMIT * np.sqrt((t + 1) / 2)
+    fit = chebyshev.chebfit(t, (np.vectorize(function)(x) - 0.5) / x, degree, w=x)
+    return tuple(chebyshev.cheb2poly(fit)[::-1].astype(np.float32))
+
+
+# These err by at most 2e-7 and 4e-5.
+_BELOW = _series(lambda x: math.erfc(-x / math.sqrt(2)) / 2, 14)
+_SLOPE = _series(lambda x: math.erfc(-x / math.sqrt(2)) / 2 + x * math.exp(-x * x / 2) / math.sqrt(2 * math.pi), 11)
+
+
+@inlined
+def _evaluate(series: tuple, z: float) -> float:
+    x = min(max(z, -_LIMIT), _LIMIT)
+    t, total = x * (x * (2 / _LIMIT**2)) - 1, splat(series[0])
+    for power in range(1, len(series)):
+        total = total * t + series[power]
+    return x * total + 0.5
+
+
+@inlined
+def _gelu(z: float) -> float:
+    return max(z, -_LIMIT) * _evaluate(_BELOW, z)
+
+
+@inlined
 def _widen(half: Any) -> Any:
     """The value of a finite float16, from its bits."""
     bits = np.int32(half & 0x7FFF)
-    magnitude = _f(bits) * _f(2.0**-24) if bits < 0x400 else np.int32((bits << 13) + (112 << 23)).view(np.float32)
+    tiny = np.float32(bits) * np.float32(2.0**-24)
+    magnitude = tiny if bits < 0x400 else np.int32((bits << 13) + (112 << 23)).view(np.float32)
     return -magnitude if half & 0x8000 else magnitude
 
 
-@compiled_with(fastmath={"contract"})
-def _normal(x: Any) -> tuple[Any, Any]:
-    """The standard normal distribution function and density, from operations that vectorise."""
-    power = max(x * x * _f(-0.5 / np.log(2)), _f(-60))
-    whole = np.floor(power + _f(0.5))
-    fraction, t = power - whole, _f(1) / (_f(1) + _f(0.3275911 / np.sqrt(2)) * abs(x))
-    bell, tail = _f(0), _f(0)
-    for coefficient in _EXP2:
-        bell = bell * fraction + coefficient
-    bell *= np.int32((np.int32(whole) + 127) << 23).view(np.float32)
-    for coefficient in _TAIL:
-        tail = (tail + coefficient) * t
-    tail *= bell
-    return _f(1) - tail if x > 0 else tail, bell * _f(1 / np.sqrt(2 * np.pi))
+@inlined
+def _four(x: np.ndarray, row: int, first: int) -> tuple:
+    at = row * _CHUNK + first
+    return item(x, at), item(x, at + 1), item(x, at + 2), item(x, at + 3)
 
 
-@compiled_with(fastmath={"contract", "reassoc", "nsz"})
+@inlined
+def _add_chunk(
+    x: np.ndarray, count: int, affine: np.ndarray, sums: np.ndarray, jacobian: np.ndarray, derive: bool
+) -> None:
+    """The rows of `x` are the inputs, ones, and the shares. Four voxels go at once, to hide latency."""
+    terms, total = len(affine), splat(0)
+    for first in range(0, count, 4):
+        a = b = c = d = splat(0)
+        for term in range(terms):
+            factor, values = load(affine, term * LANES), _four(x, term, first)
+            a, b, c, d = a + factor * values[0], b + factor * values[1], c + factor * values[2], d + factor * values[3]
+        share = _four(x, terms, first)
+        total = total + (_gelu(a) * share[0] + _gelu(b) * share[1] + _gelu(c) * share[2] + _gelu(d) * share[3])
+        if derive:
+            a, b = _evaluate(_SLOPE, a) * share[0], _evaluate(_SLOPE, b) * share[1]
+            c, d = _evaluate(_SLOPE, c) * share[2], _evaluate(_SLOPE, d) * share[3]
+            for term in range(terms):
+                values, so_far = _four(x, term, first), load(jacobian, term * LANES)
+                store(jacobian, term * LANES, so_far + a * values[0] + b * values[1] + c * values[2] + d * values[3])
+    add_to(sums, 0, total)
+
+
+@compiled
 def _sums(
     halves: np.ndarray, shares: np.ndarray, affine: np.ndarray, sums: np.ndarray, jacobian: np.ndarray, derive: bool
 ) -> None:
     groups, inputs, length = halves.shape
-    x, z, slopes = np.empty((inputs, _CHUNK), np.float32), np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)
+    x = np.ones((inputs + 2, _CHUNK), np.float32)
     for group in range(groups):
         for start in range(0, length, _CHUNK):
-            share = shares[group, start : start + _CHUNK]
-            count = len(share)
-            for f in range(inputs):
-                source = halves[group, f, start : start + count]
-                for m in range(count):
-                    x[f, m] = _widen(source[m])
-            for c in range(len(affine)):
-                z[:] = affine[c, inputs]
-                for f in range(inputs):
-                    factor = affine[c, f]
-                    for m in range(count):
-                        z[m] += factor * x[f, m]
-                total, slope = _f(0), _f(0)
-                for m in range(count):
-                    below, density = _normal(z[m])
-                    total += share[m] * z[m] * below
-                    slopes[m] = share[m] * (below + z[m] * density)
-                    slope += slopes[m]
-                sums[group, c] += total
-                jacobian[group, c, inputs] += slope
-                for f in range(inputs if derive else 0):
-                    slope = _f(0)
-                    for m in range(count):
-                        slope += slopes[m] * x[f, m]
-                    jacobian[group, c, f] += slope
+            count = min(_CHUNK, length - start)
+            for row in range(inputs):
+                source, target = halves[group, row, start : start + count], x[row]
+                for voxel in range(count):
+                    target[voxel] = _widen(source[voxel])
+            for voxel in range(_CHUNK):
+                x[inputs + 1, voxel] = item(shares, group * length + start + voxel) if voxel < count else 0
+            for block in range(len(affine)):
+                _add_chunk(x, count, affine[block], sums[group, block], jacobian[group, block], derive)

@@ -104,11 +104,25 @@ def _dense(sample: Inputs, settings: VinSettings, grid: int, frustum: Frustum | 
     """`field` is (G³, F, M), the voxels of each pooling window, and `frustum_rows` (N, F, 8 S) those of each view."""
     halves = torch.from_numpy(channel_values(sample, settings)).flatten(1).half()  # NumPy converts ten times slower
     voxels, real = _window_voxels(len(sample["counts"]), grid)
-    rows, values = halves.numpy(), halves.double().numpy()
-    field = {"field": rows.take(voxels, 1).swapaxes(0, 1), "field_mask": real, "window_sizes": real.sum(1) * 1.0}
+    rows = halves.numpy().view(np.uint16)
+    field = {"field": _gathered(rows, voxels).view(np.float16), "field_mask": real, "window_sizes": real.sum(1) * 1.0}
     if frustum:
-        field |= {"frustum_rows": rows.take(frustum.voxels, 1).swapaxes(0, 1), "frustum_weights": frustum.weights}
-    return field, values.mean(1), values @ values.T / values.shape[1]
+        field |= {"frustum_rows": _gathered(rows, frustum.voxels).view(np.float16), "frustum_weights": frustum.weights}
+    # Planes of voxels are summed in float32, and their sums in float64.
+    planes = halves.float().unflatten(1, (len(sample["counts"]), -1)).transpose(0, 1)
+    totals, squares = (sums.numpy().sum(0, dtype=np.float64) for sums in (planes.sum(2), planes @ planes.mT))
+    return field, totals / rows.shape[1], squares / rows.shape[1]
+
+
+@compiled
+def _gathered(rows: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """(G, F, M) from `rows` (F, V) at `voxels` (G, M)."""
+    found = np.empty((len(voxels), len(rows), voxels.shape[1]), rows.dtype)
+    for group in range(len(voxels)):
+        for row in range(len(rows)):
+            for member in range(voxels.shape[1]):
+                found[group, row, member] = rows[row, np.uint64(voxels[group, member])]
+    return found
 
 
 @lru_cache(maxsize=8)
