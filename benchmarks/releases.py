@@ -1,11 +1,13 @@
 """This checkout beside the first release, in one run and in CPU seconds.
 
-    python -m benchmarks.releases [oracle] [commands] [plan] [training] [demo] [--keep DIR]
+    python -m benchmarks.releases [oracle] [commands] [history] [plan] [training] [demo] [--keep DIR]
 
 The release comes from git, and runs in this environment. Both sides get the same inputs: flats, and walks through
 the reference data's buildings. Kernels are compiled before the clock starts, except in `demo`.
 oracle: `Oracle.score` on one thread, for a snippet of each flat and building; ours also as AVX2, and coverage alone.
+  The sides take turns three times, and each snippet's best time counts.
 commands: `synth` and `label` as new processes; `label` on one core, and on all with no options.
+history: the size of the cache for one walk of 232 snippets, with and without `--history`.
 plan: 50 steps of each policy that both have; and for each of ours, what the 20th and the 200th step cost.
 training: each head's defaults on the same cache, without the first epoch, which prepares the snippets.
 """
@@ -36,7 +38,7 @@ from pipeline import Oracle, Pinhole
 
 def best(work):
     times = []
-    for _ in range(4):
+    for _ in range(2):
         began = time.process_time()
         work()
         times.append(time.process_time() - began)
@@ -92,8 +94,12 @@ class Race:
                 np.savez(path := self.folder / f"{key}.npz", **vars(mesh), **case)
                 paths.append(path)
             settings = ("release", None), ("ours", None), ("ours", PROCESSORS["AVX2"])
-            said = (self.run(side, *paths, variables=own, program=SCORING).said for side, own in settings)
-            (release,), (ours, alone, rays), (narrow, *_) = (np.mean(json.loads(text), axis=0) for text in said)
+            rounds = [
+                [json.loads(self.run(side, *paths, variables=own, program=SCORING).said) for side, own in settings]
+                for _ in range(3)
+            ]
+            best = (np.min(times, axis=0).mean(axis=0) for times in zip(*rounds, strict=True))
+            (release,), (ours, alone, rays), (narrow, *_) = best
             compare(f"Oracle.score, {name}", release, ours, "ms")
             compare("  ours as AVX2", release, narrow, "ms")
             print(f"  coverage alone {alone:.1f} ms, {alone / rays:.2f}x its rays ({rays:.1f} ms)")
@@ -109,6 +115,14 @@ class Race:
             compare(f"label, {name}", *(cost.cpu_seconds for cost in one), "s")
             every = [cost.seconds for cost in self.both(line)]
             compare(f"  by the clock, with no options ({one[1].seconds / every[1]:.2f}x our one core)", *every, "s")
+
+    def history(self):
+        self.run("ours", "synth", "--out", "long", "--scenes", 1, "--snippets", 232)
+        for side, flags in (("ours", ()), ("ours", ("--history",)), ("release", ("--history",))):
+            shutil.rmtree(out := self.folder / "out", ignore_errors=True)
+            cost = self.run(side, "label", "--shards", "long", "--cache", out, *flags)
+            size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
+            print(f"{side} {' '.join(flags)}: {size / 1e6:.1f} MB, {cost.cpu_seconds:.0f} s", flush=True)
 
     def plan(self):
         self.run("release", "train-from-cache", "--cache", self.old_cache(), "--out", "run", "--epochs", 1, "--resume")
@@ -158,7 +172,7 @@ def compare(name, release, ours, unit):
 
 
 if __name__ == "__main__":
-    parts = ["oracle", "commands", "plan", "training", "demo"]
+    parts = ["oracle", "commands", "history", "plan", "training", "demo"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--keep", type=Path, help="make the inputs here, or use those that are here")

@@ -7,7 +7,7 @@ from itertools import pairwise, product
 import numpy as np
 from numpy.random import Generator
 
-from pipeline.models.geometry.poses import rigid, transform
+from pipeline.models.geometry.poses import transform
 from pipeline.models.simulator.materials import Material, blank, fabric, foliage, lacquer, paint, printed, tiles, wood
 from pipeline.models.simulator.shapes import ball, box, lathe
 
@@ -40,7 +40,7 @@ Maker = Callable[[Generator], list[Piece]]
 
 def placement(x: float = 0, y: float = 0, z: float = 0, yaw: float = 0) -> np.ndarray:
     cos, sin = np.cos(yaw), np.sin(yaw)
-    return rigid([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]], [x, y, z])
+    return np.array([[cos, -sin, 0, x], [sin, cos, 0, y], [0, 0, 1, z], [0, 0, 0, 1]])
 
 
 def sofa(rng: Generator, widths: tuple[float, float] = (1.6, 2.6)) -> list[Piece]:
