@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 from typing import Any
 
 import click
@@ -67,4 +68,6 @@ def main() -> None:
     Example:
       pipeline demo --out demo
     """
+    # By default torch's threads spin for milliseconds after each operation, on cores that our own threads need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     atexit.register(gc.freeze)  # Or Python would search all of Numba and torch for cycles on its way out.

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline.models.compute.jit import compiled, inlined
+
 _SECTORS = 120
 _WITNESSES = 3
 """So many points must agree, since one in a few hundred is an outlier, often behind a wall."""
@@ -14,6 +16,11 @@ _WALKED = 0.25
 """Metres. So near to where a camera was, a body was too."""
 _PATH_STEP = 0.1
 
+_TABLE = 128
+_ENDS = np.arange(1, _SECTORS // 2) * (2 * np.pi / _SECTORS)
+_WAY_TO_END = np.append(1 - np.cos(_ENDS) / (np.abs(np.cos(_ENDS)) + np.sin(_ENDS)), np.inf)
+_SECTOR_BELOW = np.searchsorted(_WAY_TO_END, np.arange(2 * _TABLE + 1) / _TABLE)
+
 
 class FloorInSight:
     """Walls are upright, so a point at any height shows that none stands between it and the camera that saw it.
@@ -22,22 +29,15 @@ class FloorInSight:
     """
 
     def __init__(self, eyes: np.ndarray, frames: list[np.ndarray]) -> None:
-        self._eyes = eyes[:, :2]
-        reaches = np.array([_reaches(points[:, :2] - eye) for eye, points in zip(self._eyes, frames, strict=True)])
+        self._eyes = np.array(eyes[:, :2], np.float64)
+        offsets = (points[:, :2] - eye for eye, points in zip(self._eyes, frames, strict=True))
+        reaches = np.array([_reaches(np.ascontiguousarray(some)) for some in offsets])
         # A sector that grazes a door's frame is only half free.
         self._reaches = np.min([np.roll(reaches, shift, axis=1) for shift in (-1, 0, 1)], axis=0)
 
     def holds(self, positions: np.ndarray, margin: float) -> np.ndarray:
         """(N,): which of `positions` (N, 3) were walked, or seen past by `margin` metres."""
-        faced, passed, nearest = np.zeros(len(positions)), np.zeros(len(positions)), np.inf
-        for eye, reaches in zip(self._eyes, self._reaches, strict=True):
-            offsets = positions[:, :2] - eye
-            distances, reach = np.hypot(*offsets.T), reaches[_sector(offsets)]
-            vote = (reach > 0) / (distances + 0.5) ** 2
-            faced += vote
-            passed += vote * (distances + margin < reach)
-            nearest = np.minimum(nearest, distances)
-        return (passed > _AGREEMENT * faced) | (nearest < _WALKED)
+        return _holds(self._eyes, self._reaches, np.array(positions[:, :2], np.float64), float(margin))
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,52 @@ class KnownSpace:
         return np.where(is_free, np.inf, 0), np.full(len(directions), -1)
 
 
-def _sector(offsets: np.ndarray) -> np.ndarray:
-    turns = np.arctan2(offsets[..., 1], offsets[..., 0]) / (2 * np.pi)
-    return np.floor(turns * _SECTORS).astype(np.intp) % _SECTORS
+@inlined
+def _sector(x: float, y: float) -> int:
+    """Of a finite offset. The way round a diamond grows with the angle, and needs no arc tangent."""
+    way = 1 - x / max(abs(x) + abs(y), 1e-300)
+    sector = _SECTOR_BELOW[np.uint64(way * _TABLE)]
+    sector += way >= _WAY_TO_END[sector]
+    return sector if y >= 0 else _SECTORS - 1 - sector
 
 
+@inlined
+def _keep_if_far(farthest: np.ndarray, value: float) -> None:
+    """`farthest` holds distinct values, the greatest first."""
+    rank = len(farthest)
+    while rank and farthest[rank - 1] < value:
+        rank -= 1
+    if rank < len(farthest) and not (rank and farthest[rank - 1] == value):
+        for lower in range(len(farthest) - 1, rank, -1):
+            farthest[lower] = farthest[lower - 1]
+        farthest[rank] = value
+
+
+@compiled
 def _reaches(offsets: np.ndarray) -> np.ndarray:
-    """For each sector, how far the camera saw."""
-    offsets = offsets[np.isfinite(offsets[:, 0] + offsets[:, 1])]
-    ranges, firsts = np.unique(np.hypot(*offsets.T), return_index=True)  # A point that is listed twice counts once.
-    sectors = _sector(offsets[firsts]).astype(np.uint8)
-    counts = np.bincount(sectors, minlength=_SECTORS)
-    ascending = np.append(ranges[np.argsort(sectors, kind="stable")], 0)
-    return ascending[np.where(counts >= _WITNESSES, np.cumsum(counts) - _WITNESSES, -1)]
+    """For each sector, how far the camera saw. A point that is listed twice counts once."""
+    farthest = np.zeros((_SECTORS, _WITNESSES))
+    for row in range(len(offsets)):
+        x, y = offsets[row, 0], offsets[row, 1]
+        range2 = x * x + y * y
+        if np.isfinite(range2):
+            _keep_if_far(farthest[_sector(x, y)], range2)
+    return np.sqrt(farthest[:, -1])
+
+
+@compiled
+def _holds(eyes: np.ndarray, reaches: np.ndarray, places: np.ndarray, margin: float) -> np.ndarray:
+    found = np.empty(len(places), np.bool_)
+    for place in range(len(places)):
+        faced, passed, nearest = 0.0, 0.0, np.inf
+        for eye in range(len(eyes)):
+            x, y = places[place, 0] - eyes[eye, 0], places[place, 1] - eyes[eye, 1]
+            distance = np.sqrt(x * x + y * y)
+            if np.isfinite(distance):
+                reach = reaches[eye, _sector(x, y)]
+                vote = 1 / (distance + 0.5) ** 2 if reach > 0 else 0.0
+                faced += vote
+                passed += vote if distance + margin < reach else 0.0
+                nearest = min(nearest, distance)
+        found[place] = passed > _AGREEMENT * faced or nearest < _WALKED
+    return found

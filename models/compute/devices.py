@@ -32,9 +32,12 @@ def torch_threads(threads: int | None, for_kernels: int | None = None) -> Iterat
     Our kernels may get more: their threads sleep between calls, while torch's spin.
     """
     before, token = torch.get_num_threads(), _KERNEL_THREADS.set(for_kernels)
-    torch.set_num_threads(threads or before)
+    changes = threads not in (None, before)  # Setting the number makes torch forget its prepared convolutions.
+    if changes:
+        torch.set_num_threads(threads or before)
     try:
         yield threads or before
     finally:
-        torch.set_num_threads(before)
+        if changes:
+            torch.set_num_threads(before)
         _KERNEL_THREADS.reset(token)

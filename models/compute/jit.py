@@ -83,7 +83,7 @@ def compiled_with(**options: Any) -> Callable[[Function], Function]:
     """`compiled` with further options of `njit`."""
 
     def compile_function(function: Function) -> Function:
-        dispatcher = njit(nogil=True, error_model="numpy", **options)(versioned(function))
+        dispatcher = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(versioned(function))
         dispatcher._cache = _DiskCache(function) if can_cache(function) else _NoCache()
         return dispatcher
 
@@ -102,4 +102,4 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a part of another function, which allocates nothing."""
-    return cast(Function, njit(forceinline=True, error_model="numpy", _nrt=False)(function))
+    return cast(Function, njit(forceinline=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function))

@@ -14,6 +14,8 @@ class HeadSettings(Settings):
     name: ClassVar[str]
     training_defaults: ClassVar[Mapping[str, Any]] = {}
     """Values of the [train] table that suit this head; the user's own win."""
+    trains_in_parts: ClassVar[bool] = False
+    """On a CPU. For a head with the default `collate`, whose forward pass draws nothing and uses every weight."""
 
     def arrays(self) -> tuple[str, ...]:
         """The cached arrays that `prepare` reads, beside `world_from_camera`, `world_from_reference` and `camera`."""

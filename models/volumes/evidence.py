@@ -6,9 +6,8 @@ from functools import lru_cache
 from typing import Self
 
 import numpy as np
-from numba import njit
 
-from pipeline.models.compute.jit import compiled
+from pipeline.models.compute.jit import compiled, inlined
 from pipeline.models.geometry.cameras import Camera
 from pipeline.models.geometry.poses import invert
 from pipeline.models.volumes.grid import CORNER, DESKTOP_SIDE, EXTENT, LENGTH, feature_camera, grid_pose
@@ -93,12 +92,49 @@ def _sample_steps(blocks: int) -> np.ndarray:
     return steps
 
 
-@njit(inline="always", error_model="numpy")
+@inlined
+def _least(a: float, b: float) -> float:
+    return b if b < a else a
+
+
+@inlined
+def _greatest(a: float, b: float) -> float:
+    return b if b > a else a
+
+
+@inlined
 def _clip(start: float, direction: float, side: int, enter: float, leave: float) -> tuple[float, float]:
     """Narrow a ray's interval to one axis of the grid, shrunk by half a voxel."""
     inverse = 1 / (direction if direction != 0 else 1e-30)
     low, high = (0.5 - start) * inverse, (side - 0.5 - start) * inverse
-    return max(enter, min(low, high)), min(leave, max(low, high))
+    return _greatest(enter, _least(low, high)), _least(leave, _greatest(low, high))
+
+
+@compiled
+def _free_spans(ends: np.ndarray, origin: np.ndarray, side: int) -> np.ndarray:
+    """(6, R): where the free span of each ray to `ends` (3, R) starts, and how far it goes; NaN if it has none.
+
+    It is free of branches, so that it runs in SIMD.
+    """
+    spans, per_metre = np.empty((6, ends.shape[1]), np.float32), side / LENGTH
+    closest, farthest = _NEAR * per_metre, _FAR * per_metre
+    ox, oy, oz = origin[0], origin[1], origin[2]
+    for ray in range(ends.shape[1]):
+        x, y, z = ends[0, ray], ends[1, ray], ends[2, ray]
+        length = np.sqrt((x - ox) ** 2 + (y - oy) ** 2 + (z - oz) ** 2)
+        dx, dy, dz = (x - ox) / length, (y - oy) / length, (z - oz) / length
+        enter, leave = _clip(ox, dx, side, -np.inf, np.inf)
+        enter, leave = _clip(oy, dy, side, enter, leave)
+        enter, leave = _clip(oz, dz, side, enter, leave)
+        enters, leaves = (closest < enter) & (enter < farthest), (closest < leave) & (leave < farthest)
+        # EVL takes a lone crossing for the exit. The span stops a voxel's diagonal short of the point.
+        near = enter if enters & leaves else closest
+        span = _least(leave if leaves else enter, length - np.sqrt(3)) - near
+        crosses = (length > 0) & (length < np.inf) & (enter <= leave) & (enters | leaves)
+        span = span if crosses & (span >= _MIN_SPAN * per_metre) else np.nan
+        spans[0, ray], spans[1, ray], spans[2, ray] = ox + near * dx, oy + near * dy, oz + near * dz
+        spans[3, ray], spans[4, ray], spans[5, ray] = span * dx, span * dy, span * dz
+    return spans
 
 
 @compiled
@@ -106,46 +142,38 @@ def _mark(
     points: np.ndarray, origin: np.ndarray, pose: np.ndarray, steps: np.ndarray, occupied: np.ndarray, free: np.ndarray
 ) -> int:
     """Mark one frame's points and samples of the rays to them. Returns the rays, each of which took a row of steps."""
-    side, per_metre = len(free), len(free) / LENGTH
-    closest, farthest = _NEAR * per_metre, _FAR * per_metre
-    ox, oy, oz = origin[0], origin[1], origin[2]
-    flat, cells, rays = free.reshape(-1), np.empty(_SAMPLES, np.int32), 0
-    size = np.float32(side)
+    side, ends, rays = len(free), np.zeros((3, len(points))), 0
     for row in range(len(points)):
         px, py, pz = points[row, 0], points[row, 1], points[row, 2]
         if np.isnan(px + py + pz):
             continue
-        rays += 1
         x = pose[0, 0] * px + pose[0, 1] * py + pose[0, 2] * pz + pose[0, 3]
         y = pose[1, 0] * px + pose[1, 1] * py + pose[1, 2] * pz + pose[1, 3]
         z = pose[2, 0] * px + pose[2, 1] * py + pose[2, 2] * pz + pose[2, 3]
-        if 0 <= x < side and 0 <= y < side and 0 <= z < side:
-            occupied[int(z), int(y), int(x)] = 1
+        ends[0, rays], ends[1, rays], ends[2, rays] = x, y, z
+        rays += 1
+        if (x >= 0) & (x < side) & (y >= 0) & (y < side) & (z >= 0) & (z < side):
+            occupied[np.uint32(z), np.uint32(y), np.uint32(x)] = 1
 
-        length = np.sqrt((x - ox) ** 2 + (y - oy) ** 2 + (z - oz) ** 2)
-        if not 0 < length < np.inf:
-            continue
-        dx, dy, dz = (x - ox) / length, (y - oy) / length, (z - oz) / length
-        enter, leave = _clip(ox, dx, side, -np.inf, np.inf)
-        enter, leave = _clip(oy, dy, side, enter, leave)
-        enter, leave = _clip(oz, dz, side, enter, leave)
-        enters, leaves = closest < enter < farthest, closest < leave < farthest
-        if enter > leave or not (enters or leaves):
-            continue
-        # EVL takes a lone crossing for the exit. The span stops a voxel's diagonal short of the point.
-        near = enter if enters and leaves else closest
-        span = min(leave if leaves else enter, length - np.sqrt(3)) - near
-        if span < _MIN_SPAN * per_metre:
-            continue
-
-        ax, ay, az = np.float32(ox + near * dx), np.float32(oy + near * dy), np.float32(oz + near * dz)
-        bx, by, bz = np.float32(span * dx), np.float32(span * dy), np.float32(span * dz)
+    spans, size = _free_spans(ends, origin, side), np.float32(side)
+    marks, cells = np.zeros(side**3 + 1, np.uint8), np.empty(_SAMPLES, np.uint32)  # The last mark is for misses.
+    for ray in range(rays):
+        ax, ay, az, bx, by, bz = (
+            spans[0, ray],
+            spans[1, ray],
+            spans[2, ray],
+            spans[3, ray],
+            spans[4, ray],
+            spans[5, ray],
+        )
         for k in range(len(cells)):  # apart from the scatter below, so that it runs in SIMD
-            step = steps[rays - 1, k]
+            step = steps[ray, k]
             i, j, h = np.floor(ax + step * bx), np.floor(ay + step * by), np.floor(az + step * bz)
             inside = (i >= 0) & (i < size) & (j >= 0) & (j < size) & (h >= 0) & (h < size)
-            cells[k] = np.int32((h * size + j) * size + i if inside else np.float32(-1))
-        for cell in cells:
-            if cell >= 0:
-                flat[np.uint32(cell)] = 1
+            cells[k] = np.int32((h * size + j) * size + i if inside else size * size * size)
+        for k in range(_SAMPLES):
+            marks[cells[k]] = 1
+    flat = free.reshape(-1)
+    for cell in range(len(flat)):
+        flat[cell] |= marks[cell]
     return rays

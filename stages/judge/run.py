@@ -1,6 +1,7 @@
 """A trained run as an entrant of `evaluate`."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from pipeline.cache.documents import differences
 from pipeline.cache.errors import DataError
 from pipeline.cache.store.reader import Cache
 from pipeline.models.compute.devices import pick_device, torch_threads
-from pipeline.models.compute.threads import prefetched, spans
+from pipeline.models.compute.threads import prefetched, spans, usable_cores
 from pipeline.models.heads.arrays import Arrays
-from pipeline.models.heads.base import Batch, to_device
+from pipeline.models.heads.base import to_device
 from pipeline.models.heads.blocks.coral import rank_score
 from pipeline.models.learning.gains import Metric
 from pipeline.stages.feedback import Feedback
@@ -23,7 +24,7 @@ from pipeline.stages.runs.checkpoints import Checkpoint, RunRecord
 from pipeline.stages.runs.familiarity import Marks, familiarity
 from pipeline.stages.runs.inputs import collate, head_inputs, input_names, usable_keys
 
-BATCH_SIZE = 8
+BATCH_SIZE, MOST_WORKERS = 8, 4
 
 
 class RunEntrant(Entrant):
@@ -52,15 +53,18 @@ class RunEntrant(Entrant):
             with naming(f"{self.cache.url}: snippet {key}"):
                 return head_inputs(head, names, self.cache[key])
 
-        def load(group: list[str]) -> tuple[list[str], Batch]:
-            return group, collate(head, list(map(inputs, group)))
+        @torch.no_grad()
+        def score(group: list[str]) -> list[torch.Tensor]:
+            batch = collate(head, list(map(inputs, group)))
+            padded = head(to_device(batch, self._device)).cpu()
+            return [logits[mask] for logits, mask in zip(padded, batch["mask"], strict=True)]
 
-        for group, batch in prefetched(load, [keys[span] for span in spans(len(keys), BATCH_SIZE)], 2):
-            with torch.no_grad(), torch_threads(settings.useful_threads):
-                padded = head(to_device(batch, self._device)).cpu()
-            for key, logits, mask in zip(group, padded, batch["mask"], strict=True):
-                self._count(key, logits[mask])
-                yield rank_score(logits[mask]).numpy()
+        # Whole batches side by side keep the cores busy; torch's own threads would spin while snippets are read.
+        groups, workers = [keys[span] for span in spans(len(keys), BATCH_SIZE)], min(usable_cores(), MOST_WORKERS)
+        with torch_threads(settings.useful_threads or usable_cores() // workers):
+            for key, logits in zip(keys, chain.from_iterable(prefetched(score, groups, workers)), strict=True):
+                self._count(key, logits)
+                yield rank_score(logits).numpy()
 
     def _count(self, key: str, logits: torch.Tensor) -> None:
         if self._tally:

@@ -9,6 +9,7 @@ import numpy as np
 from pipeline.cache.errors import DataError
 from pipeline.cache.records import Sample
 from pipeline.cache.sources.nerfstudio import Views
+from pipeline.models.compute.threads import prefetched, usable_cores
 from pipeline.models.errors import InputError
 from pipeline.models.geometry.cameras import views_by_camera
 from pipeline.models.mesh.tiles import FAR
@@ -43,12 +44,20 @@ def rank_shards(
     """Each snippet's ranking of `views`, or of views drawn as in training; or why it has none. `keys` selects some."""
     earlier, without_history = find_earlier(shards, {}) if observer.labels.history else ({}, {})
     yield from map(DataError, without_history.values())
-    with feedback.progress("predict", len(shards) - len(without_history)) as advance:
-        for shard in (shard for shard in shards if shard not in without_history):
-            try:
-                yield from _rank_shard(shard, keys, scorer, observer, views, earlier[shard].shards if earlier else ())
-            except DataError as error:
-                yield error
+
+    def outcomes(shard: str) -> list[Ranking | DataError]:
+        found: list[Ranking | DataError] = []
+        try:
+            found.extend(_rank_shard(shard, keys, scorer, observer, views, earlier[shard].shards if earlier else ()))
+        except DataError as error:
+            found.append(error)
+        return found
+
+    # EVL's network takes every core by itself.
+    workers, usable = 1 if observer.network else min(usable_cores(), 4), [x for x in shards if x not in without_history]
+    with feedback.progress("predict", len(usable)) as advance:
+        for found in prefetched(outcomes, usable, workers) if workers > 1 else map(outcomes, usable):
+            yield from found
             advance()
 
 

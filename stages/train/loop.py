@@ -28,6 +28,7 @@ from pipeline.stages.runs.history import Epoch
 from pipeline.stages.runs.settings import TrainSettings
 from pipeline.stages.train.data import TrainingData
 from pipeline.stages.train.examples import DEVICE_SHARE
+from pipeline.stages.train.parts import InParts
 from pipeline.stages.train.schedule import Epochs, learning_rate
 
 _MOMENTS = {"mean": "exp_avg", "square": "exp_avg_sq", "step": "step"}
@@ -35,9 +36,11 @@ _MOMENTS = {"mean": "exp_avg", "square": "exp_avg_sq", "step": "step"}
 
 
 class Trainer:
-    """A head with its objective and optimiser."""
+    """A head with its objective and optimiser. Each batch runs in `parts` side by side."""
 
-    def __init__(self, data: TrainingData, settings: TrainSettings, device: torch.device, workers: int) -> None:
+    def __init__(
+        self, data: TrainingData, settings: TrainSettings, device: torch.device, workers: int, parts: int = 1
+    ) -> None:
         self.data, self.settings, self.device, self.workers = data, settings, device, workers
         reuse_freed_memory()
         self._seed("weights")
@@ -49,6 +52,7 @@ class Trainer:
         self.optimizer = torch.optim.AdamW(self.parameters, weight_decay=settings.weight_decay, fused=True)
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.mixed = settings.precision == "bf16" or (settings.precision == "auto" and native)
+        self._parts = InParts(self.head, parts) if parts > 1 else None
         self.pose_baseline: PoseBaseline | None = None
         self._waiting = 0.0
 
@@ -85,9 +89,11 @@ class Trainer:
         if self.settings.augment:
             batch = self.head.augment(batch)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
-            logits = self.head(batch)
+            logits = (self._parts or self.head)(batch)
         loss, plain = self.objective(logits, batch, epoch)
         loss.backward()
+        if self._parts:
+            self._parts.backward(logits)
         if self.settings.gradient_clip:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.gradient_clip, foreach=True)
         self.optimizer.param_groups[0]["lr"] = rate
@@ -101,7 +107,7 @@ class Trainer:
         self.head.eval()
         rows, total, count = [], 0.0, 0
         for batch in batches:
-            logits = self.head(batch)
+            logits = (self._parts or self.head)(batch)
             losses = coral_loss(logits, exceeds(batch["label"], logits.shape[-1]))
             scores, gains, losses, mask = (
                 torch.stack([rank_score(logits), batch["gain"], losses, batch["mask"]]).cpu().numpy()

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from pipeline.cache import files
@@ -28,6 +29,7 @@ from pipeline.stages.runs.history import HISTORY, Epoch, RunHistory
 from pipeline.stages.runs.settings import MACHINE_SETTINGS, TrainSettings
 from pipeline.stages.train.data import TrainingData, load_training_data
 from pipeline.stages.train.loop import Trainer
+from pipeline.stages.train.parts import MOST_PARTS
 from pipeline.stages.train.schedule import best_epoch, is_finished
 from pipeline.stages.wording import counted, extent
 
@@ -138,8 +140,11 @@ def fit(
     if record.evl is not None and not record.reads_volumes:
         feedback.say("This head reads none of the cache's volumes.")
     epochs = record.epochs
-    with torch_threads(settings.threads or data.settings.useful_threads, settings.threads or usable_cores()):
-        trainer = Trainer(data, settings, device, settings.workers or min(usable_cores(), MAX_WORKERS))
+    threads = settings.threads or data.settings.useful_threads or torch.get_num_threads()
+    in_parts = data.settings.trains_in_parts and device.type == "cpu" and settings.precision != "bf16"
+    parts = min(threads, MOST_PARTS) if in_parts else 1
+    with torch_threads(threads // parts, None if in_parts else settings.threads or usable_cores()):
+        trainer = Trainer(data, settings, device, settings.workers or min(usable_cores(), MAX_WORKERS), parts)
         if last:
             trainer.restore(last)
             feedback.say(f"Resuming after epoch {len(epochs)}.")

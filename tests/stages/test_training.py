@@ -13,6 +13,7 @@ from pipeline.cache.errors import DataError
 from pipeline.cache.opening import open_cache
 from pipeline.models.errors import InputError
 from pipeline.models.heads.registry import HEADS, build_head, settings_class
+from pipeline.models.heads.sightline.settings import SightlineSettings
 from pipeline.models.heads.vin.settings import VinV1Settings, VinV2Settings
 from pipeline.models.heads.vin.v2 import VinV2
 from pipeline.models.learning.binner import BinnerSettings
@@ -25,6 +26,7 @@ from pipeline.stages.runs.settings import TrainSettings
 from pipeline.stages.train import examples as train_examples
 from pipeline.stages.train.data import load_training_data
 from pipeline.stages.train.loop import Trainer
+from pipeline.stages.train.parts import InParts
 from pipeline.stages.train.run import train
 from pipeline.stages.train.schedule import best_epoch, is_finished, learning_rate
 from tests.support.samples import write_cache
@@ -300,3 +302,13 @@ def test_any_damage_to_a_checkpoint_is_noticed(run, tmp_path):
 
 def evaluate(cache, run, split="test", device="auto"):
     return judge(entrant_of(open_cache(cache), run, None, device), split)
+
+
+def test_a_batch_in_parts_has_the_gradients_of_the_whole(cache, tmp_path):
+    data = load_training_data(cache, SightlineSettings(), quick(), tmp_path)
+    head = Trainer(data, quick(), CPU, 1).head
+    batch, parts = next(data.examples.batches(head, [data.train[:5]], CPU, 1)), InParts(head, 3)
+    expected = torch.autograd.grad(head(batch).square().mean(), list(head.parameters()))
+    (logits := parts(batch)).square().mean().backward()
+    parts.backward(logits)
+    torch.testing.assert_close([weight.grad for weight in head.parameters()], list(expected))

@@ -9,6 +9,7 @@ from pipeline.models.heads.settings import HeadSettings
 
 class SightlineSettings(HeadSettings):
     name: ClassVar = "sightline"
+    trains_in_parts: ClassVar = True
     training_defaults: ClassVar = {
         "epochs": 20,
         "learning_rate": 3e-3,
