@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 from numba import config, njit
 from numba.core.caching import FunctionCache, NullCache
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -102,4 +103,6 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a part of another function, which allocates nothing."""
-    return cast(Function, njit(forceinline=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function))
+    unwrapped = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True}  # Wrappers take long to compile.
+    register = register_jitable(forceinline=True, error_model="numpy", _nrt=False, **unwrapped)
+    return cast(Function, register(function))

@@ -61,9 +61,9 @@ def test_in_a_target_only_its_surface_and_points_count(form):
 @pytest.mark.parametrize(
     ("name", "eye"), [("house/small_house", (0.5, -0.5)), ("buildings/aws_small_warehouse", (0, 0))]
 )
-def test_gains_are_within_three_percent_of_a_dense_sampling(shared_data, name):
+def test_gains_are_within_three_percent_of_a_dense_sampling(shared_data, name, eye):
     mesh, camera = load_mesh(shared_data / f"{name}.ply"), Pinhole(120, 120, 51, 51, 59.5, 59.5)
-    oracle, poses = Oracle(mesh.vertices, mesh.faces), look([0.5, -0.5, 1.5], np.arange(4) * 1.3, -0.2)
+    oracle, poses = Oracle(mesh.vertices, mesh.faces), look([*eye, 1.5], np.arange(4) * 1.3, -0.2)
     triangles, (points, *clouds) = mesh.vertices[oracle.index.faces], (oracle.see(x, camera)[1] for x in poses)
     expected = plain_gains(plain.by_area(triangles, 10**6)[0], area_of(triangles) / 10**6, points, clouds, 0.05)
     np.testing.assert_allclose(

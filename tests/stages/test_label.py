@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipeline import Oracle, Region
+from pipeline import Oracle, Region, open_cache
 from pipeline.cache.errors import DataError
 from pipeline.cache.meshes.ply import encode_ply
 from pipeline.cache.records import Mesh
 from pipeline.cache.sources.registry import find_mesh
+from pipeline.cache.store.writer import write_samples
 from pipeline.models.geometry.cameras import Fisheye624, camera_from_array
 from pipeline.models.geometry.clouds import merge_points
 from pipeline.stages.label.shard import label_shard
@@ -82,7 +83,8 @@ def test_the_fisheye_camera_leaves_the_corners_blind(tmp_path):
 
 def test_history_holds_every_earlier_frame_once(tmp_path):
     shards = write_scene(tmp_path, shards=2)
-    last = samples(shards[1], earlier=shards[:1], history=True)[-1]
+    write_samples(tmp_path / "cache", label(shards[1], earlier=shards[:1], history=True))
+    *_, last = open_cache(tmp_path / "cache").values()
     frames = {}
     for snippet in (make_snippet(number=number) for number in range(4)):
         for frame, rows in zip(

@@ -14,6 +14,8 @@ FAN_CHANNELS = 6
 
 _STEP = 0.05
 _RING_OF_RANGE = np.searchsorted(RANGES, (np.arange(int(RANGES[-1] / _STEP)) + 0.5) * _STEP)
+_BAND_TOPS = np.array([-1.3, -0.45])
+_BYTE_OF_TALLY = np.array([count_byte(2.0 * found) for found in range(64)])
 
 
 def draw_fans(points: np.ndarray, views: np.ndarray, camera: Camera) -> Arrays:
@@ -29,7 +31,11 @@ def draw_fans(points: np.ndarray, views: np.ndarray, camera: Camera) -> Arrays:
     bearings = yaws[:, None] + offsets
     fans = np.zeros((len(views), COLUMNS, len(RANGES), FAN_CHANNELS), np.uint8)
     cells = np.empty((*fans.shape[:3], 2), np.uint8)
-    _fill_fans(np.ascontiguousarray(points.T, np.float32), views, yaws, offsets, np.tan(half_angles), fans, cells)
+    columns, half_width = np.ascontiguousarray(points.T, np.float32), (offsets[1] - offsets[0]) / 2
+    edges = np.tan(np.append(offsets - half_width, offsets[-1] + half_width))
+    line_of_slope = np.searchsorted(edges, ((np.arange(256) + 0.5) / 128 - 1) * edges[-1]) - 1
+    bands = np.searchsorted(_BAND_TOPS, columns[2])
+    _fill_fans(columns, views, yaws, offsets, np.tan(half_angles), (line_of_slope, edges[-1], bands), fans, cells)
     across = np.broadcast_to(np.abs(offsets), bearings.shape)
     return {
         "fans": fans,
@@ -46,19 +52,16 @@ def _fill_fans(
     yaws: np.ndarray,
     offsets: np.ndarray,
     tangents: np.ndarray,
+    tables: tuple,
     fans: np.ndarray,
     cells: np.ndarray,
 ) -> None:
     """For each stretch of each sight line: the low, middling and high points on it, and how far inside the image the
     floor, eye level and the ceiling lie there."""
     count = points.shape[1]
-    half_width = (offsets[1] - offsets[0]) / 2
-    edges = np.tan(np.append(offsets - half_width, offsets[-1] + half_width))
-    fine = np.searchsorted(edges, ((np.arange(256) + 0.5) / 128 - 1) * edges[-1]) - 1
-    byte_of = np.array([count_byte(2.0 * found) for found in range(64)])
-    bands = (points[2] > -1.3).astype(np.int32) + (points[2] > -0.45)
+    line_of_slope, widest, bands = tables
     codes, tallies = np.empty(count, np.int32), np.empty((COLUMNS, len(RANGES), 3), np.int32)
-    px, py, per_slope = points[0], points[1], np.float32(128 / edges[-1])
+    px, py, per_slope = points[0], points[1], np.float32(128 / widest)
     for view in range(len(views)):
         pose = views[view]
         x, y, cos, sin = (
@@ -77,7 +80,7 @@ def _fill_fans(
         tallies[:] = 0
         for point in range(count):
             if codes[point] >= 0:
-                tallies[fine[codes[point] & 255], _RING_OF_RANGE[codes[point] >> 8], bands[point]] += 1
+                tallies[line_of_slope[codes[point] & 255], _RING_OF_RANGE[codes[point] >> 8], bands[point]] += 1
         for column in range(COLUMNS):
             dx, dy = np.cos(yaws[view] + offsets[column]), np.sin(yaws[view] + offsets[column])
             for ring, reach in enumerate(RANGES):
@@ -89,5 +92,5 @@ def _fill_fans(
                     down = reach * (dx * pose[0, 1] + dy * pose[1, 1]) + dz * pose[2, 1]
                     forward = reach * (dx * pose[0, 2] + dy * pose[1, 2]) + dz * pose[2, 2]
                     off_centre = max(abs(right) / tangents[0], abs(down) / tangents[1]) / max(forward, 1e-6)
-                    fans[view, column, ring, level] = byte_of[min(tallies[column, ring, level], 63)]
+                    fans[view, column, ring, level] = _BYTE_OF_TALLY[min(tallies[column, ring, level], 63)]
                     fans[view, column, ring, 3 + level] = int(255 * min(max(0.5 + 2.5 * (1 - off_centre), 0), 1))

@@ -72,7 +72,7 @@ def test_coral_outputs():
 def test_priors_alone_give_the_known_loss():
     layer, objective = CoralLayer(4, 15), Objective(LossSettings(), BINNER)
     layer.start_from_priors(objective.priors)
-    batch = {"label": torch.arange(15)[None], "mask": torch.ones(1, 15, dtype=bool)}
+    batch = {"label": torch.arange(15)[None], "mask": torch.ones(1, 15, dtype=bool), "gain": torch.zeros(1, 15)}
     assert objective(layer(torch.zeros(1, 15, 4)), batch, 0)[0].item() == pytest.approx(7.437, abs=1e-3)
 
 
