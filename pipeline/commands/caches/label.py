@@ -80,8 +80,9 @@ def command(
 
         engine_class(device)  # One error now, instead of one for each shard.
     stage = label_stage(settings, meshes, device, inputs.reading)
-    small = sys.maxsize if device == "cuda" else 16
-    fill_cache(cache, stage, inputs.find(), compute, overwrite=overwrite, small=small, worker_gb=WORKER_GB)
+    # A GPU works on one shard while the next is read and its mesh indexed.
+    sizing = {"small": sys.maxsize, "overlap": 2} if device == "cuda" else {"small": 16}
+    fill_cache(cache, stage, inputs.find(), compute, overwrite=overwrite, worker_gb=WORKER_GB, **sizing)
 
 
 def _nested(
