@@ -116,11 +116,16 @@ def withdraw(catalog: Catalog, units: Sequence[Unit]) -> None:
 
 
 def _discard_with_changes(catalog: Catalog, units: Sequence[Unit]) -> None:
-    gone = {unit.name for unit in units}
-    for name in gone:
-        discard(catalog.cache, catalog.stage, name)
-    for name in _changes_of(units) - _changes_of(unit for unit in catalog.found if unit.name not in gone):
-        files.remove(files.join(changes_folder(catalog.cache, catalog.stage), name))
+    for unit in units:
+        discard(catalog.cache, catalog.stage, unit.name)
+    _discard_unneeded(catalog.cache, catalog.stage, _changes_of(units))
+
+
+def _discard_unneeded(cache: str, stage: str, changes: set[str]) -> None:
+    """The records are read anew, since another run may have come to need some."""
+    if changes:
+        for name in changes - _changes_of(Catalog.read(cache, stage).found):
+            files.remove(files.join(changes_folder(cache, stage), name))
 
 
 def _changes_of(units: Iterable[Unit]) -> set[str]:
@@ -144,9 +149,9 @@ def sweep(catalog: Catalog) -> None:
         if changed and METADATA not in changed and max(changed.values()) < long_ago:
             files.remove(files.join(cache, stage, name))
     folder = changes_folder(cache, stage)
-    for name in filter(CHANGE_NAME.fullmatch, set(files.list_folder(folder)) - _changes_of(catalog.found)):
-        if max(files.modified_below(files.join(folder, name)).values(), default=time.time()) < long_ago:
-            files.remove(files.join(folder, name))
+    unneeded = filter(CHANGE_NAME.fullmatch, set(files.list_folder(folder)) - _changes_of(catalog.found))
+    changed_at = {name: files.modified_below(files.join(folder, name)).values() for name in unneeded}
+    _discard_unneeded(cache, stage, {name for name, times in changed_at.items() if times and max(times) < long_ago})
 
 
 def write_samples(

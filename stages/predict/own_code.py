@@ -56,8 +56,8 @@ class OwnScorer:
         try:
             with _calling, redirect_stdout(sys.stderr) if self._for_a_command else nullcontext():
                 found = self._function(_Sample(read, names))
-            found = found.detach().cpu().double() if hasattr(found, "detach") else found
-            scores = np.asarray(found, np.float64)
+                found = found.detach().cpu().double().numpy() if hasattr(found, "detach") else found
+                scores = np.array(found, np.float64)  # A copy, since its next call may reuse the array.
         except Exception as error:
             if not self._for_a_command:
                 raise

@@ -1,6 +1,7 @@
 """A snippet's history is its scene's earlier snippets, however they are packed and whoever asks."""
 
 import json
+import os
 import re
 import shutil
 from dataclasses import replace
@@ -17,7 +18,7 @@ from pipeline.cache.meshes.ply import encode_ply
 from pipeline.cache.records import UnitResult
 from pipeline.cache.sources.nerfstudio import write_transforms
 from pipeline.cache.store.catalog import Catalog
-from pipeline.cache.store.writer import write_samples
+from pipeline.cache.store.writer import sweep, write_samples
 from pipeline.models.errors import InputError
 from pipeline.stages.observe.history import History
 from pipeline.stages.observe.reading import read_shard
@@ -151,3 +152,17 @@ def test_changes_go_with_the_last_unit_that_needs_them(root, tmp_path):
     pipeline("verify", "--cache", cache)
     pipeline("label", "--config", root / "quick.toml", "--cache", cache, "--shards", root / "data", "--overwrite")
     assert not list((cache / "label_history").glob("*/"))
+
+
+def test_a_slow_run_sweeps_no_changes_that_another_has_stored_meanwhile(root, tmp_path):
+    cache = shutil.copytree(root / "cache", tmp_path / "cache")
+    pipeline("drop", "--cache", cache, "--scene", "a")
+    read_long_ago = Catalog.read(str(cache), "label")
+    pipeline("label", "--history", "--config", root / "quick.toml", "--cache", cache, "--shards", root / "data")
+    needed = set((cache / "label_history").glob("*/"))
+    some = min(needed)
+    shutil.copytree(some, some.with_name("0" * len(some.name)))
+    for path in (cache / "label_history").rglob("*"):
+        os.utime(path, (0, 0))
+    sweep(read_long_ago)
+    assert set((cache / "label_history").glob("*/")) == needed

@@ -14,6 +14,7 @@ from gymnasium.utils.env_checker import check_env
 
 from pipeline import Scorer, ViewDataset, ViewEnv, evaluate, open_cache
 from pipeline.cli import main
+from pipeline.stages.predict.own_code import OwnScorer
 from tests.support.caches import pipeline
 from tests.support.samples import write_cache
 from tests.support.shards import write_scene
@@ -153,3 +154,10 @@ def test_a_copy_of_the_environment_goes_on_by_itself(project):
     (env := ViewEnv(project / "data/0/scene_ply_0.ply", render_mode=None)).reset(seed=1)
     twin = copy.deepcopy(env)
     assert twin.step(3)[1] == env.step(3)[1] > 0
+
+
+def test_a_scorer_may_reuse_its_array():
+    buffer = np.zeros(2)
+    scorer = OwnScorer(lambda sample: np.add(buffer, 1, out=buffer), "counting")
+    first, second = (scorer({"world_from_camera": np.zeros((2, 4, 4))}.get, [], "here") for _ in range(2))
+    assert (first.tolist(), second.tolist()) == ([1, 1], [2, 2])
