@@ -3,7 +3,8 @@
     python -m benchmarks.releases [oracle] [commands] [history] [plan] [training] [demo] [--keep DIR]
 
 The release comes from git, and runs in this environment. Both sides get the same inputs: flats, and walks through
-the reference data's buildings. Kernels are compiled before the clock starts, except in `demo`.
+the reference data's buildings; `oracle` also gets two flats of some two million faces.
+Kernels are compiled before the clock starts, except in `demo`.
 oracle: `Oracle.score` on one thread, for a snippet of each flat and building; ours also as AVX2, and coverage alone.
   The sides take turns three times, and each snippet's best time counts.
 commands: `synth` and `label` as new processes; `label` on one core, and on all with no options.
@@ -66,7 +67,11 @@ class Race:
             subprocess.run(["git", "archive", "--output", folder / "release.tar", RELEASE], cwd=CHECKOUT, check=True)
             shutil.unpack_archive(folder / "release.tar", self.sources["release"])
         meshes = "--mesh", SHARED_DATA / "buildings", "--mesh", SHARED_DATA / "house", "--scenes", 2
-        for name, flags in (("flats", ("--scenes", 36, "--seed", 5)), ("buildings", meshes)):
+        flats, fine = (
+            ("--scenes", 36, "--seed", 5),
+            ("--scenes", 2, "--seed", 6, "--snippets", 1, "--edge-length", 0.025),
+        )
+        for name, flags in (("flats", flats), ("buildings", meshes), ("fine-flats", fine)):
             self.run("ours", "synth", "--out", name, *flags)
             self.run("ours", "label", "--shards", name, "--cache", f"{name}-cache")
         self.run("ours", "cache-evl", "--shards", "flats", "--cache", "flats-cache", "--evidence-only")
@@ -86,7 +91,7 @@ class Race:
         return costs
 
     def oracle(self):
-        for name in ("flats", "buildings"):
+        for name in ("flats", "buildings", "fine-flats"):
             cache, paths = open_cache(self.folder / f"{name}-cache"), []
             for key in list({cache.building(key): key for key in cache}.values())[:11]:
                 mesh, sample = load_mesh(cache.sources(key)["mesh"]), cache[key]

@@ -15,6 +15,7 @@ from pipeline.models.compute.simd import (
     lane_max,
     lane_min,
     lane_sum,
+    lanes_of,
     load,
     lowest_bit,
     select,
@@ -59,6 +60,17 @@ def _anchors(centre: tuple, points: np.ndarray, lists: np.ndarray, start: int, c
     for lane in range(LANES):
         best = _nearer(centre, best, lane_triple(points, 3 * winner, lane))
     return best[1:]
+
+
+@inlined
+def _nearest_point(centre: tuple, points: np.ndarray, patches: np.ndarray) -> tuple:
+    nearest, winners = splat(INFINITY), splat(0)
+    for at in range(len(patches)):
+        distance2 = geometry.point_distance2(centre, triple(points, 3 * item(patches, at)))
+        nearest, winners = min(distance2, nearest), select(distance2 < nearest, at, winners)
+    lane = lowest_bit(bits(nearest <= lane_min(nearest)))
+    at = int(lane_max(select(lanes_of(1 << lane), winners, ZERO)))
+    return lane_triple(points, 3 * item(patches, at), lane)
 
 
 @inlined
@@ -118,6 +130,8 @@ def _measure_some(
 ) -> float:
     """The same for centres or faces, by those points that may be nearest to anything in the leaf's `box`."""
     low, high, reach2, anchor = box
+    if shapes.shape[1] == FRAME_ROWS:  # Faces cost so much to measure that the best anchor pays.
+        anchor = _nearest_point(geometry.times(geometry.plus(low, high), HALF), points, patches)
     for first in range(0, len(patches), 4):  # One loop over four patches' bits is mispredicted less often than four.
         chosen = 0
         for part in range(min(len(patches) - first, 4)):
