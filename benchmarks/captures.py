@@ -19,8 +19,8 @@ from pipeline import Pinhole
 from pipeline.cache.records import Mesh
 from pipeline.models.geometry.poses import rigid
 from pipeline.models.mesh.index import MeshIndex
-from pipeline.models.simulator.flats import random_flat
 from pipeline.models.simulator.ground import survey
+from pipeline.models.simulator.interiors.flats import random_flat
 from pipeline.models.simulator.walks import random_walk
 from tests.support.captures import Walk, write_mps, write_scannet
 

@@ -28,8 +28,8 @@ from pipeline.models.candidates.sampling import propose_views
 from pipeline.models.candidates.settings import CandidateSettings
 from pipeline.models.geometry.cameras import camera_from_array
 from pipeline.models.mesh.index import MeshIndex
-from pipeline.models.simulator.flats import random_flat
 from pipeline.models.simulator.ground import survey
+from pipeline.models.simulator.interiors.flats import random_flat
 from pipeline.models.simulator.walks import random_walk
 from tests.conftest import SHARED_DATA
 from tests.support.plain import oracle as plain

@@ -1,4 +1,4 @@
-"""What Aria glasses record on a walk through a scene."""
+"""What Aria glasses, or a depth camera with their lens, record on a walk through a scene."""
 
 import io
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
+from pipeline.models.geometry.poses import transform
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.simulator import aria
 from pipeline.models.simulator.scenes import Scene
@@ -21,6 +22,8 @@ CAMERAS = (
     (SLAM_LENS, aria.DEVICE_FROM_SLAM_RIGHT),
 )
 _BATCH = 10
+_DEPTH_NOISE, _DEPTH_RANGE = 0.0005, 10.0
+"""In 1/m, which is 2 mm at 2 m and 5 cm at the range; and in metres."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,6 @@ def record(
     shader, tracker = Shader(scene), PointTracker(rng, index, aria.RGB_LENS, points_per_frame)
     jpegs: list[list[bytes]] = [[] for _ in CAMERAS]
     observed, objects_seen = [], []
-    face_object = np.append(scene.face_object, -1) + 1
     for start in range(0, len(world_from_device), _BATCH):
         for (lens, device_from_sensor), stream in zip(CAMERAS, jpegs, strict=True):
             poses = world_from_device[start : start + _BATCH] @ device_from_sensor
@@ -52,9 +54,34 @@ def record(
                 stream.append(_jpeg(image if lens is aria.RGB_LENS else image[..., 1]))
                 if lens is aria.RGB_LENS:
                     observed.append(tracker.observe(pose, image, depth))
-                    pixels = np.bincount(face_object[face[::3, ::3]].ravel(), minlength=len(scene.objects) + 1)
-                    objects_seen.append(pixels[1:] >= 4)
+                    objects_seen.append(_objects_seen(scene, face[::3, ::3]))
     return Recording(world_from_device, jpegs, *tracker.cloud(), observed, np.array(objects_seen))
+
+
+def record_depth(
+    rng: Generator, scene: Scene, index: MeshIndex, world_from_camera: np.ndarray, points_per_frame: int
+) -> Recording:
+    """No images, and points all over the surfaces: each frame has some of its depth map's own."""
+    lens = aria.RGB_LENS.scaled(max(1 / 3, (2 * points_per_frame) ** 0.5 / aria.RGB_LENS.width))
+    world_from_device, clouds, objects_seen = aria.device_pose(world_from_camera), [], []
+    for pose in world_from_device @ aria.DEVICE_FROM_RGB:
+        (depth,), (face,) = index.render(pose[None], lens)
+        points = lens.points_of(depth)
+        ranges = np.linalg.norm(points, axis=1)
+        chosen = rng.permutation(np.flatnonzero(ranges < _DEPTH_RANGE))[:points_per_frame]
+        errors = 1 + ranges[chosen] * rng.normal(0, _DEPTH_NOISE, len(chosen))
+        clouds.append(transform(pose, points[chosen] / errors[:, None]))
+        objects_seen.append(_objects_seen(scene, face))
+    points = np.concatenate(clouds, dtype=np.float32)
+    observed = np.split(np.arange(len(points)), np.cumsum([len(cloud) for cloud in clouds])[:-1])
+    std = np.full(len(points), _DEPTH_NOISE, np.float32)
+    return Recording(world_from_device, [[] for _ in CAMERAS], points, std, observed, np.array(objects_seen))
+
+
+def _objects_seen(scene: Scene, faces: np.ndarray) -> np.ndarray:
+    """(objects,): which show in a few pixels of an image of face numbers."""
+    owners = scene.face_object[faces[faces >= 0]]
+    return np.bincount(owners + 1, minlength=len(scene.objects) + 1)[1:] >= 4
 
 
 def _jpeg(image: np.ndarray) -> bytes:

@@ -20,16 +20,23 @@ _MEMORY_A_MESH_BYTE = 25
 @click.command(
     epilog=example(
         "pipeline synth --out data --scenes 12 --snippets 16 --seed 0",
+        "pipeline synth --out data --scenes 200 --style buildings --sensor depth",
         "pipeline synth --out walks --scenes 6 --mesh house.glb --mesh-up y",
         "pipeline synth --out walks --mesh scans --mesh 'replica/*/mesh.ply'",
     )
 )
 @click.option("--out", required=True, metavar="DIR", callback=as_url, help="Where to write: path or URL.")
-@click.option("--scenes", type=int, metavar="N", help="Flats, or with --mesh walks in each building.  [default: 6]")
+@click.option("--scenes", type=int, metavar="N", help="Places, or with --mesh walks in each building.  [default: 6]")
 @click.option("--snippets", type=int, metavar="M", help="Snippets for each scene.  [default: 8]")
 @click.option("--seed", type=int, metavar="S", help="Other seeds give other scenes.  [default: 0]")
+@click.option(
+    "--style", type=click.Choice(["flats", "buildings"]), help="Flats, or all kinds of building.  [default: flats]"
+)
+@click.option(
+    "--sensor", type=click.Choice(["aria", "depth"]), help="Depth is quicker, and has no images.  [default: aria]"
+)
 @click.option("--points-per-frame", type=int, metavar="N", help="ASE has about 12000.  [default: 2000]")
-@click.option("--edge-length", type=float, metavar="METRES", help="Size of the flats' triangles.  [default: 0.15]")
+@click.option("--edge-length", type=float, metavar="METRES", help="Size of simulated triangles.  [default: 0.15]")
 @click.option(
     "--mesh", multiple=True, metavar="PATH", help="Walk through these meshes: a file, folder or glob. May be repeated."
 )
@@ -37,7 +44,7 @@ _MEMORY_A_MESH_BYTE = 25
 @compute_options
 @config_option("synth", SynthSettings)
 def command(out: str, compute: Compute, config: Config, mesh: tuple[str, ...], **flags: Any) -> None:
-    """Simulate walks through furnished flats or your own meshes, and write them as ATEK shards with their meshes.
+    """Simulate walks through furnished buildings or your own meshes, and write them as ATEK shards with their meshes.
 
     A rerun writes only the scenes that are missing.
     """
@@ -86,6 +93,6 @@ def _write(out: str, settings: SynthSettings, walks: "list[Walk]", compute: Comp
                 say(note)
         if outcome.error:
             walk = outcome.unit
-            subject = walk.building.file.url if walk.building else f"scene {walk.scene_id(settings.seed)}"
+            subject = walk.building.file.url if walk.building else f"scene {walk.scene_id(settings)}"
             failures.append(outcome.error if subject in outcome.error else f"{subject}: {outcome.error}")
     return failures

@@ -25,6 +25,8 @@ class _Record(BaseModel, extra="allow"):
 
     version: int = WALKS_VERSION
     mesh: bool | str | None
+    style: str = "flats"
+    sensor: str = "aria"
 
 
 RECORD = Format(
@@ -33,15 +35,15 @@ RECORD = Format(
 
 
 class Walk(NamedTuple):
-    """The scene of this `number` in a `building`, or else in a flat of its own."""
+    """The scene of this `number` in a `building`, or else in a simulated one of its own."""
 
     number: int
     building: Building | None = None
 
-    def scene_id(self, seed: int) -> str:
-        """Decimal like ASE's ids but longer than any, and different for each seed and each of users' meshes."""
-        place = f"8{self.building.id}" if self.building else "9"
-        return f"{place}{seed}{self.number:05d}"
+    def scene_id(self, settings: SynthSettings) -> str:
+        """Decimal like ASE's ids but longer than any, and different for each seed, style and mesh."""
+        place = f"8{self.building.id}" if self.building else {"flats": "9", "buildings": "7"}[settings.style]
+        return f"{place}{settings.seed}{self.number:05d}"
 
 
 def shard_ranges(settings: SynthSettings) -> list[range]:
@@ -56,7 +58,7 @@ def check_folder(out: str, settings: SynthSettings) -> None:
     if (stored := folder.claim()) is None:
         return
     if bool(stored.mesh) != wanted.mesh:
-        held = "walks through meshes" if stored.mesh else "flats"
+        held = "walks through meshes" if stored.mesh else f"simulated {stored.style}"
         folder.require_same([f"its scenes are {held}"], "simulation")
     if stored.version != wanted.version:
         raise DataError(f"{out} holds scenes of another release's simulator, which stay usable; add to another --out")
@@ -69,20 +71,18 @@ def claim_folder(out: str, settings: SynthSettings) -> None:
 
 
 def _record(settings: SynthSettings) -> _Record:
-    shared = settings.model_dump(include={"snippets", "points_per_frame", "edge_length"})
+    shared = settings.model_dump(include={"snippets", "points_per_frame", "edge_length", "style", "sensor"})
     return _Record(version=WALKS_VERSION if settings.mesh else FLATS_VERSION, mesh=bool(settings.mesh), **shared)
 
 
 def missing_walks(out: str, settings: SynthSettings, walks: list[Walk]) -> list[Walk]:
     started = set(files.list_folder(out))
-    return [
-        walk for walk in walks if walk.scene_id(settings.seed) not in started or not finish_scene(out, settings, walk)
-    ]
+    return [walk for walk in walks if walk.scene_id(settings) not in started or not finish_scene(out, settings, walk)]
 
 
 def finish_scene(out: str, settings: SynthSettings, walk: Walk) -> bool:
     """Whether the scene has all its files, each of which appears whole or not at all. If so, tidies its folder."""
-    name = walk.scene_id(settings.seed)
+    name = walk.scene_id(settings)
     present = files.list_folder(files.join(out, name))
     finished = {mesh_name(name), *map(layout.shard_name, range(len(shard_ranges(settings))))} <= set(present)
     if finished and any(entry.endswith(files.PARTIAL) for entry in present):

@@ -1,6 +1,7 @@
 """Simulates one scene and writes it as ATEK shards with the mesh beside them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +14,13 @@ from pipeline.cache.sources.atek.tar import write_members
 from pipeline.cache.sources.atek.writer import Stream, snippet_members
 from pipeline.cache.sources.base import mesh_name
 from pipeline.models.compute.streams import random_stream
+from pipeline.models.errors import InputError
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.simulator.dressing import random_palette
-from pipeline.models.simulator.flats import random_flat
-from pipeline.models.simulator.ground import survey
-from pipeline.models.simulator.recording import CAMERAS, Recording, record
+from pipeline.models.simulator.ground import Ground, survey
+from pipeline.models.simulator.interiors.buildings import random_building
+from pipeline.models.simulator.interiors.flats import random_flat
+from pipeline.models.simulator.recording import CAMERAS, Recording, record, record_depth
 from pipeline.models.simulator.scenes import Scene
 from pipeline.models.simulator.storeys import ground_of_walk
 from pipeline.models.simulator.walks import random_walk
@@ -29,7 +32,7 @@ from pipeline.stages.synth.site import site_of
 
 def synth_scene(out: str, settings: SynthSettings, walk: Walk, threads: int | None = None) -> list[str]:
     """Write one scene under `out`, and return the notes on its mesh. The bytes depend only on settings and `walk`."""
-    name, building = walk.scene_id(settings.seed), walk.building
+    name, building = walk.scene_id(settings), walk.building
     scene, recording = simulate(settings, walk, threads)
     claim_folder(out, settings)  # Only now, since a mesh that cannot be walked must claim nothing.
     if building:
@@ -54,12 +57,22 @@ def simulate(settings: SynthSettings, walk: Walk, threads: int | None = None) ->
         scene, index = replace(site.scene, materials=random_palette(stream("paint"))), site.index
         ground = ground_of_walk(site.grounds, walk.number)
     else:
-        scene = random_flat(stream("flat"), settings.edge_length)
-        index = MeshIndex(scene.vertices, scene.faces, threads)
-        ground = survey(index, scene.floor)
+        scene, index, ground = _simulated_place(stream(settings.style.removesuffix("s")), settings, threads)
     frames = (settings.snippets - 1) * layout.SNIPPET_STRIDE + layout.SNIPPET_FRAMES
     poses = random_walk(stream("walk"), ground, index, frames)
-    return scene, record(stream("points"), scene, index, poses, settings.points_per_frame)
+    recorder = record_depth if settings.sensor == "depth" else record
+    return scene, recorder(stream("points"), scene, index, poses, settings.points_per_frame)
+
+
+def _simulated_place(
+    rng: np.random.Generator, settings: SynthSettings, threads: int | None
+) -> tuple[Scene, MeshIndex, Ground]:
+    """A tiny room may be too full to walk in; then another is drawn."""
+    while True:
+        scene = (random_flat if settings.style == "flats" else random_building)(rng, settings.edge_length)
+        index = MeshIndex(scene.vertices, scene.faces, threads)
+        with suppress(InputError):
+            return scene, index, survey(index, scene.floor)
 
 
 def _snippets(name: str, building: Building | None, scene: Scene, recording: Recording) -> Iterator[dict[str, bytes]]:
@@ -94,4 +107,4 @@ def _snippets(name: str, building: Building | None, scene: Scene, recording: Rec
             boxes=tuple(boxes[index] for index in shown),
         )
         slam = {layout.SLAM_LEFT: left, layout.SLAM_RIGHT: right}
-        yield snippet_members(snippet, rgb.device_from_sensor, slam, seen[:, shown])
+        yield snippet_members(snippet, rgb.device_from_sensor, slam if rgb.jpegs else {}, seen[:, shown])

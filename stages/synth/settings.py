@@ -17,6 +17,8 @@ class SynthSettings(Settings):
     snippets: int = Field(8, ge=1, le=1000)
     seed: int = Field(0, ge=0, lt=2**64)
     points_per_frame: int = Field(2000, ge=50, le=200_000)
+    style: Literal["flats", "buildings"] = "flats"
+    sensor: Literal["aria", "depth"] = "aria"
     edge_length: float = Field(0.15, ge=0.01, le=10)
     mesh: tuple[str, ...] = ()
     mesh_up: Literal["y", "z"] = "z"
@@ -35,4 +37,6 @@ class SynthSettings(Settings):
     def _has_its_mesh(self) -> Self:
         if not self.mesh and (self.mesh_up, self.mesh_scale, self.keep_stray) != ("z", 1.0, False):
             raise ValueError("mesh_up, mesh_scale and keep_stray say how to read a mesh, and none is named")
+        if self.mesh and self.style != "flats":
+            raise ValueError("style says what to simulate in place of a mesh; give one of the two")
         return self

@@ -7,8 +7,8 @@ from pipeline.cache.meshes.loading import load_mesh
 from pipeline.models.geometry.poses import look
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.simulator.dressing import dress_mesh
+from pipeline.models.simulator.interiors.shapes import box, panel, tessellate
 from pipeline.models.simulator.recording import record
-from pipeline.models.simulator.shapes import box, panel, tessellate
 from pipeline.models.simulator.storeys import ground_of_walk, survey_building
 from pipeline.models.simulator.walks import random_walk
 

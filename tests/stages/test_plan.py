@@ -16,7 +16,7 @@ from pipeline.cli import main
 from pipeline.models.geometry.cameras import camera_from_array
 from pipeline.models.geometry.poses import invert, look, transform
 from pipeline.models.oracle.oracle import Oracle
-from pipeline.models.simulator.flats import random_flat
+from pipeline.models.simulator.interiors.flats import random_flat
 from pipeline.models.volumes.grid import grid_pose
 from pipeline.report.snippets import view_snippets
 from pipeline.stages.observe.evidence import snippet_evidence

@@ -20,15 +20,15 @@ from pipeline.models.geometry.poses import invert, look, transform
 from pipeline.models.mesh.alignment import ON_MESH, MisalignedError, require_alignment
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.simulator import aria
-from pipeline.models.simulator.flats import random_flat
 from pipeline.models.simulator.ground import survey
-from pipeline.models.simulator.layouts import random_layout
+from pipeline.models.simulator.interiors.flats import random_flat
+from pipeline.models.simulator.interiors.layouts import random_layout
+from pipeline.models.simulator.interiors.shapes import area_vectors, box, tessellate
 from pipeline.models.simulator.materials import Material, blank
 from pipeline.models.simulator.noise import measure
 from pipeline.models.simulator.recording import record
 from pipeline.models.simulator.scenes import Scene
 from pipeline.models.simulator.shading import SKY, Shader, cell_tone, in_patch, kept_rays
-from pipeline.models.simulator.shapes import area_vectors, box, tessellate
 from pipeline.models.simulator.walks import random_walk
 from pipeline.stages.observe.reading import read_shard
 from pipeline.stages.synth.folder import Walk

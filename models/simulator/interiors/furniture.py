@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from pipeline.models.geometry.poses import transform
+from pipeline.models.simulator.interiors.shapes import ball, box, lathe
 from pipeline.models.simulator.materials import Material, blank, fabric, foliage, lacquer, paint, printed, tiles, wood
-from pipeline.models.simulator.shapes import ball, box, lathe
 
 Part = tuple[np.ndarray, Material]
 

@@ -1,0 +1,1 @@
+"""Random buildings: their layouts, their rooms and what stands in them."""
