@@ -10,11 +10,12 @@ from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.mesh.primitives import UNSEEN
 from pipeline.models.mesh.tiles import Tiles
 from pipeline.models.mesh.tree import aligned
+from pipeline.models.oracle.culling import SPARE
 from pipeline.models.oracle.elements import Elements, Measure
 from pipeline.models.oracle.patches import PATCHES_A_TILE, Patches, patches_of_cloud, patches_of_tiles
-from pipeline.models.oracle.sweep import SPARE, summarise, sweep
+from pipeline.models.oracle.sweep import MOST_SIFTED, summarise, sweep
 
-_POINTS_A_TASK = 4096
+_POINTS_A_TASK, _TILES_A_SWEEP = 4096, 18_000
 
 
 class Distances(NamedTuple):
@@ -63,20 +64,18 @@ class CpuEngine:
     def absorb(self, state: list[Distances], points: np.ndarray) -> tuple[float, float]:
         """Add points. Returns the new completeness, and the m² that they newly cover."""
         patches, totals = patches_of_cloud(points), []
-        work = self._work(len(patches.boxes))
         for layer, distances in zip(self.measure.layers, state, strict=True):
-            covered = self._sweep(layer, distances, patches, work, layer.near_only, keep=True)[1]
+            covered = self._sweep(layer, distances, patches, [0, len(patches.boxes)], layer.near_only, keep=True)[1]
             totals.append(summarise(layer.tree.children, layer.weights, tuple(distances), self.measure.near2))
-        return totals[0], covered
+        return totals[0], float(covered[0])
 
     def absorb_views(self, state: list[Distances], poses: np.ndarray, tiles: Tiles) -> None:
         """Add what these views see."""
-        room, crop = Patches.room_for(PATCHES_A_TILE * len(tiles.rays)), self.measure.crop_rows
-        work = self._work(len(room.boxes))
+        for views in spans(len(poses), _together(tiles)):
+            patches, ends, _ = self._see(poses[views], tiles)
+            for layer, distances in zip(self.measure.layers, state, strict=True):
+                self._sweep(layer, distances, patches, ends, layer.near_only, keep=True)
         for layer, distances in zip(self.measure.layers, state, strict=True):
-            for pose in poses:
-                count = patches_of_tiles(pose, tiles.rays, self.index.render_tiles(pose, tiles), crop, *room)[0]
-                self._sweep(layer, distances, room.first(count), work, layer.near_only, keep=True)
             summarise(layer.tree.children, layer.weights, tuple(distances), self.measure.near2)
 
     def distances2(self, points: np.ndarray) -> np.ndarray:
@@ -86,38 +85,55 @@ class CpuEngine:
         return np.concatenate([np.empty(0, np.float32), *found])
 
     def gains(self, state: list[Distances], poses: np.ndarray, tiles: Tiles, coverage_alone: bool) -> Gains:
-        gains, crop = Gains.zeros(len(poses)), self.measure.crop_rows
+        gains = Gains.zeros(len(poses))
         layers = list(zip(self.measure.layers, state, strict=True))[-1 if coverage_alone else 0 :]
 
         def score(views: slice) -> None:
-            room = Patches.room_for(PATCHES_A_TILE * len(tiles.rays))
-            work = self._work(len(room.boxes))
-            for view, pose in enumerate(poses[views], views.start):
-                depths = self.index.render_tiles(pose, tiles)
-                count, gains.hits[view], gains.counted[view] = patches_of_tiles(pose, tiles.rays, depths, crop, *room)
-                for layer, distances in layers:
-                    near_only = coverage_alone or layer.near_only
-                    fall, gains.covered[view] = self._sweep(layer, distances, room.first(count), work, near_only)
-                    gains.fall[view] += 0 if near_only else fall
+            patches, ends, (gains.hits[views], gains.counted[views]) = self._see(poses[views], tiles)
+            for layer, distances in layers:
+                near_only = coverage_alone or layer.near_only
+                fall, gains.covered[views] = self._sweep(layer, distances, patches, ends, near_only)
+                gains.fall[views] += 0 if near_only else fall
 
         threads = self.index.threads or usable_cores()
-        thread_map(score, spans(len(poses), max(1, len(poses) // (1 if threads == 1 else 4 * threads))), threads)
+        rounds = -(-len(poses) // (threads * _together(tiles)))
+        thread_map(score, spans(len(poses), -(-len(poses) // max(rounds * threads, 1)) or 1), threads)
         return gains
 
-    def _work(self, patches: int) -> tuple[np.ndarray, ...]:
-        levels = max(layer.tree.depth for layer in self.measure.layers) + 1
-        lists_and_flags = np.empty((2, levels * (patches + SPARE)), np.int32)
-        return *lists_and_flags, *np.empty((3, levels), np.int64), aligned((3, LANES))
+    def _see(self, poses: np.ndarray, tiles: Tiles) -> tuple[Patches, list[int], np.ndarray]:
+        """The views' patches, 0 and where each view's end, and (2, views) its hits and the points that count."""
+        room, crop = Patches.room_for(PATCHES_A_TILE * len(tiles.rays) * len(poses)), self.measure.crop_rows
+        ends, pixels = [0], []
+        for pose in poses:
+            depths, free = self.index.render_tiles(pose, tiles), (array[ends[-1] :] for array in room)
+            count, *own = patches_of_tiles(pose, tiles.rays, depths, crop, *free)
+            ends.append(ends[-1] + count)
+            pixels.append(own)
+        return room, ends, np.transpose(pixels)
 
     def _sweep(
-        self, layer: Elements, distances: Distances, patches: Patches, work: tuple, near_only: bool, keep: bool = False
-    ) -> tuple[float, float]:
-        if not len(patches.boxes):
-            return 0.0, 0.0
+        self,
+        layer: Elements,
+        distances: Distances,
+        patches: Patches,
+        ends: list[int],
+        near_only: bool,
+        keep: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each cloud: the fall of completeness, and the m² newly covered."""
+        levels, sums = layer.tree.depth + 1, np.zeros((2, len(ends) - 1))
+        lists_and_flags = np.empty((2, levels * (ends[-1] + SPARE)), np.int32)
+        counts, path_and_waiting = np.empty((levels, len(ends) - 1), np.int64), np.empty((2, levels), np.int64)
+        work = *lists_and_flags, counts, *path_and_waiting, aligned((3, LANES)), np.empty((MOST_SIFTED, 3), np.float32)
         elements = layer.tree.boxes, layer.tree.children, layer.shapes, layer.weights
         state = distances.squares, distances.near_reaches2 if near_only else distances.reaches2
-        fall, covered = sweep(elements, state, tuple(patches), work, self.measure.near2, near_only, keep)
-        return fall, covered * layer.area
+        sweep(elements, state, tuple(patches), np.array(ends), work, (self.measure.near2, near_only, keep), sums)
+        return sums[0], sums[1] * layer.area
+
+
+def _together(tiles: Tiles) -> int:
+    """How many views to sweep at once."""
+    return max(_TILES_A_SWEEP // len(tiles.rays), 1)
 
 
 def _copied(array: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 Most elements are metres from every point, the worst case for a nearest-neighbour query from each. So the cloud's
 patches are carried down the elements' tree instead, in a list that sheds all that cannot be nearest to anything below.
+Several clouds go down together, so that each leaf is fetched from memory once for all of them.
 """
 
 import numpy as np
@@ -13,9 +14,7 @@ from pipeline.models.compute.simd import (
     flagged,
     item,
     lane_max,
-    lane_min,
     lane_sum,
-    lanes_of,
     load,
     lowest_bit,
     select,
@@ -26,91 +25,15 @@ from pipeline.models.mesh.lanes import frames_at, geometry, lane_triple, point_a
 from pipeline.models.mesh.primitives import HALF, INFINITY, ZERO
 from pipeline.models.mesh.tree import BOX_ROWS, NO_CHILD
 from pipeline.models.mesh.triangles import FRAME_ROWS
+from pipeline.models.oracle.culling import flag_children, hand_down, nearest_point, sift
 
-ANCHOR_SAMPLES = 64
-"""Any point is a valid anchor, so a long list is only sampled for a good one."""
-SPARE = 3 * LANES
-"""Flags are read so many at a time."""
+MOST_SIFTED = 40
+"""Where no more points can be nearest to anything in a node of leaves, they are measured without their patches."""
 
-_MIDDLE_PIXEL = 5
 _FEW_PATCHES = 4
 """Up to so many, measuring every point is quicker than choosing among them."""
-
-
-@inlined
-def _nearer(centre: tuple, best: tuple, point: tuple) -> tuple:
-    """`best` is each lane's squared distance to its nearest point so far, and that point."""
-    nearest, x, y, z = best
-    distance2 = geometry.point_distance2(centre, point)
-    is_nearer = distance2 < nearest
-    x, y, z = select(is_nearer, point[0], x), select(is_nearer, point[1], y), select(is_nearer, point[2], z)
-    return min(distance2, nearest), x, y, z
-
-
-@inlined
-def _anchors(centre: tuple, points: np.ndarray, lists: np.ndarray, start: int, count: int) -> tuple:
-    """For each child, a listed point near to its centre: one of each patch is tried, and all of a winning patch."""
-    best, winners = (splat(INFINITY), splat(0), splat(0), splat(0)), splat(0)
-    at, step = 0, count // ANCHOR_SAMPLES | 1
-    while at < count:
-        before = best[0]
-        best = _nearer(centre, best, lane_triple(points, 3 * item(lists, start + at), _MIDDLE_PIXEL))
-        winners, at = select(best[0] < before, at, winners), at + step
-    winner = item(lists, start + min(int(lane_min(winners)), count - 1))
-    for lane in range(LANES):
-        best = _nearer(centre, best, lane_triple(points, 3 * winner, lane))
-    return best[1:]
-
-
-@inlined
-def _nearest_point(centre: tuple, points: np.ndarray, patches: np.ndarray) -> tuple:
-    nearest, winners = splat(INFINITY), splat(0)
-    for at in range(len(patches)):
-        distance2 = geometry.point_distance2(centre, triple(points, 3 * item(patches, at)))
-        nearest, winners = min(distance2, nearest), select(distance2 < nearest, at, winners)
-    lane = lowest_bit(bits(nearest <= lane_min(nearest)))
-    at = int(lane_max(select(lanes_of(1 << lane), winners, ZERO)))
-    return lane_triple(points, 3 * item(patches, at), lane)
-
-
-@inlined
-def _box_of(boxes: np.ndarray, patch: int) -> tuple:
-    return point_at(boxes, 2 * patch), point_at(boxes, 2 * patch + 1)
-
-
-@inlined
-def _flag_children(children: tuple, patches: tuple, work: tuple, start: int, count: int, near_only: bool) -> int:
-    """Flag each listed patch with the children that it may be nearest to. Returns the children that any may be."""
-    (low, high, reach2), (points, boxes), (lists, flags, anchors) = children, patches, work
-    reached = 0
-    if near_only:
-        for at in range(start, start + count):
-            kept = bits(geometry.boxes_distance2(low, high, _box_of(boxes, item(lists, at))) < reach2)
-            flags[np.uint64(at)], reached = kept, reached | kept
-        return reached
-    anchor = _anchors(geometry.times(geometry.plus(low, high), HALF), points, lists, start, count)
-    for axis in range(3):
-        store(anchors, axis * LANES, anchor[axis])
-    to_beat = geometry.squares_to_beat(low, anchor), geometry.squares_to_beat(high, anchor)
-    for at in range(start, start + count):
-        kept = bits(geometry.may_hold_nearest(low, high, reach2, to_beat, _box_of(boxes, item(lists, at))))
-        flags[np.uint64(at)], reached = kept, reached | kept
-    return reached
-
-
-@inlined
-def _hand_down(lists: np.ndarray, flags: np.ndarray, start: int, count: int, lane: int, target: int) -> int:
-    """Copy one child's patches to the list at `target`, and return their number."""
-    kept = 0
-    for first in range(start, start + count, SPARE):
-        chosen = 0
-        for part in range(0, SPARE, LANES):
-            chosen |= bits(flagged(flags, first + part, 1 << lane)) << part
-        chosen &= (1 << min(start + count - first, SPARE)) - 1
-        while chosen:
-            lists[np.uint64(target + kept)] = item(lists, first + lowest_bit(chosen))
-            kept, chosen = kept + 1, chosen & (chosen - 1)
-    return kept
+_WORTH_SIFTING = 32
+_EVERY_LANE = (1 << LANES) - 1
 
 
 @inlined
@@ -131,7 +54,7 @@ def _measure_some(
     """The same for centres or faces, by those points that may be nearest to anything in the leaf's `box`."""
     low, high, reach2, anchor = box
     if shapes.shape[1] == FRAME_ROWS:  # Faces cost so much to measure that the best anchor pays.
-        anchor = _nearest_point(geometry.times(geometry.plus(low, high), HALF), points, patches)
+        anchor = nearest_point(geometry.times(geometry.plus(low, high), HALF), points, patches)
     for first in range(0, len(patches), 4):  # One loop over four patches' bits is mispredicted less often than four.
         chosen = 0
         for part in range(min(len(patches) - first, 4)):
@@ -152,55 +75,113 @@ def _measure_some(
     return nearest
 
 
+@inlined
+def _child_box(boxes: np.ndarray, reaches2: np.ndarray, node: int, lane: int) -> tuple:
+    row = node * BOX_ROWS
+    return lane_triple(boxes, row, lane), lane_triple(boxes, row + 3, lane), item(reaches2, node * LANES + lane)
+
+
+@inlined
+def _tally(sums: tuple, weights: np.ndarray, distances2: np.ndarray, leaf: int, after: float, how: tuple) -> tuple:
+    """Add a leaf's new distances to each lane's two sums."""
+    (falls, newly), (near2, _, keep) = sums, how
+    before, weight = load(distances2, leaf * LANES), load(weights, leaf * LANES)
+    if keep:
+        store(distances2, leaf * LANES, after)
+    return falls + (before - after) * weight, newly + select((after < near2) & (before >= near2), weight, ZERO)
+
+
+@inlined
+def _by_patches(
+    elements: tuple, state: tuple, points: np.ndarray, work: tuple, node: int, leaves: int, where: tuple, how: tuple
+) -> tuple:
+    """The sums over a node's `leaves` (bits), for one cloud's flagged list."""
+    (boxes, children, shapes, weights), (distances2, reaches2) = elements, state
+    (lists, flags, anchors), (here, below, count) = work, where
+    sums = splat(0), splat(0)
+    while leaves:
+        lane = lowest_bit(leaves)
+        leaf, leaves = ~item(children, node * LANES + lane), leaves & (leaves - 1)
+        before = load(distances2, leaf * LANES)
+        own = lists[below : below + hand_down(lists, flags, here, count, lane, below)]
+        if len(own) <= _FEW_PATCHES and shapes.shape[1] != FRAME_ROWS:
+            after = _measure_all(triple(shapes, leaf * 3), before, points, own)
+        else:
+            low, high, reach2 = _child_box(boxes, reaches2, node, lane)
+            box = low, high, reach2, lane_triple(anchors, 0, lane)
+            after = _measure_some(shapes, leaf, before, box, points, own, how[1])
+        sums = _tally(sums, weights, distances2, leaf, after, how)
+    return sums
+
+
+@inlined
+def _by_points(elements: tuple, distances2: np.ndarray, spans: tuple, node: int, few: np.ndarray, how: tuple) -> tuple:
+    """The sums over a node that has only leaves of centres, for a `few` points (P, 3)."""
+    (_, children, shapes, weights), (low, high, reach2) = elements, spans
+    gaps2, sums = splat(INFINITY), (splat(0), splat(0))
+    for at in range(len(few)):
+        gaps2 = min(geometry.box_distance2(low, high, point_at(few, at)), gaps2)
+    leaves = bits(gaps2 < reach2)
+    while leaves:
+        leaf, leaves = ~item(children, node * LANES + lowest_bit(leaves)), leaves & (leaves - 1)
+        centres, after = triple(shapes, leaf * 3), load(distances2, leaf * LANES)
+        for at in range(len(few)):
+            after = min(geometry.point_distance2(centres, point_at(few, at)), after)
+        sums = _tally(sums, weights, distances2, leaf, after, how)
+    return sums
+
+
 @kernel
 def sweep(
-    elements: tuple, state: tuple, patches: tuple, work: tuple, near2: np.float32, near_only: bool, keep: bool
-) -> tuple[float, float]:
-    """By the elements' weights: how far the cloud lowers their squared distances, and those it brings below `near2`.
+    elements: tuple, state: tuple, patches: tuple, ends: np.ndarray, work: tuple, how: tuple, sums: np.ndarray
+) -> None:
+    """Add to `sums` (2, clouds) how far each lowers the weighted squared distances, and the weight it newly covers.
 
-    `state` is each element's squared distance so far, and each child's reach; `keep` lowers the first in place. With
-    `near_only` the reaches are `near2` or 0, and only the second sum is right. In `work`, every level has a list and
-    flags with `SPARE` entries to spare, a count, its node, and the children still to visit; last come (3, 16) anchors.
+    Cloud n has the `patches` from `ends[n]` to `ends[n + 1]`. `state` is each element's squared distance so far, and
+    each child's reach. `how` is the squared coverage distance; `near_only`, with which the reaches are that or 0 and
+    only the second sum is right; and `keep`, which lowers the distances in place. In `work`, every level has a list and
+    flags with `SPARE` entries to spare, each cloud's count, its node, and the children still to visit; last come
+    (3, 16) anchors and (`MOST_SIFTED`, 3) points.
     """
-    boxes, children, shapes, weights = elements
-    distances2, reaches2 = state
-    lists, flags, counts, path, waiting, anchors = work
-    stride, fall, covered = len(lists) // len(counts), 0.0, 0.0
-    level, node, counts[0] = 0, len(boxes) - 1, len(patches[0])
-    for patch in range(counts[0]):
+    boxes, children, reaches2, near_only = elements[0], elements[1], state[1], how[1]
+    lists, flags, counts, path, waiting, anchors, few = work
+    stride, clouds, level, node, lane = len(lists) // len(counts), len(ends) - 1, 0, len(boxes) - 1, 0
+    may_sift, own = not near_only and elements[2].shape[1] != FRAME_ROWS, (lists, flags, anchors)
+    for patch in range(ends[clouds]):
         lists[patch] = patch
+    for cloud in range(clouds):
+        counts[0, cloud] = ends[cloud + 1] - ends[cloud]
     while level >= 0:
-        here, below, count = level * stride, (level + 1) * stride, counts[level]
+        here, below = level * stride, (level + 1) * stride
         if node >= 0:
             row, leaves = node * BOX_ROWS, bits(flagged(children, node * LANES, NO_CHILD))
             spans = triple(boxes, row), triple(boxes, row + 3), load(reaches2, node * LANES)
-            reached = _flag_children(spans, patches, (lists, flags, anchors), here, count, near_only)
-            path[level], waiting[level], reached = node, reached & ~leaves, reached & leaves
-            falls, newly = splat(0), splat(0)
-            while reached:
-                lane = lowest_bit(reached)
-                leaf, reached = ~item(children, node * LANES + lane), reached & (reached - 1)
-                before, weight = load(distances2, leaf * LANES), load(weights, leaf * LANES)
-                own = lists[below : below + _hand_down(lists, flags, here, count, lane, below)]
-                if len(own) <= _FEW_PATCHES and shapes.shape[1] != FRAME_ROWS:
-                    after = _measure_all(triple(shapes, leaf * 3), before, patches[0], own)
+            path[level], waiting[level] = node, 0
+            for cloud in range(clouds):
+                start, count, sifted = here + ends[cloud], counts[level, cloud], -1
+                if not count:
+                    continue
+                if may_sift and level and leaves == _EVERY_LANE and count <= _WORTH_SIFTING:
+                    box = _child_box(boxes, reaches2, path[level - 1], lane)
+                    sifted = sift(box, patches[0], lists[start : start + count], few)
+                if sifted >= 0:
+                    falls, newly = _by_points(elements, state[0], spans, node, few[:sifted], how)
                 else:
-                    low, high = lane_triple(boxes, row, lane), lane_triple(boxes, row + 3, lane)
-                    box = low, high, item(reaches2, node * LANES + lane), lane_triple(anchors, 0, lane)
-                    after = _measure_some(shapes, leaf, before, box, patches[0], own, near_only)
-                falls = falls + (before - after) * weight
-                newly = newly + select((after < near2) & (before >= near2), weight, ZERO)
-                if keep:
-                    store(distances2, leaf * LANES, after)
-            fall, covered = fall + lane_sum(falls), covered + lane_sum(newly)
+                    reached = flag_children(spans, patches, own, start, count, near_only)
+                    where = start, start + stride, count
+                    falls, newly = _by_patches(elements, state, patches[0], own, node, reached & leaves, where, how)
+                    waiting[level] |= reached & ~leaves
+                sums[0, cloud] += lane_sum(falls)
+                sums[1, cloud] += lane_sum(newly)
         if waiting[level]:
             lane = lowest_bit(waiting[level])
             waiting[level] &= waiting[level] - 1
-            counts[level + 1] = _hand_down(lists, flags, here, count, lane, below)
+            for cloud in range(clouds):
+                start, count = ends[cloud], counts[level, cloud]
+                counts[level + 1, cloud] = hand_down(lists, flags, here + start, count, lane, below + start)
             level, node = level + 1, item(children, path[level] * LANES + lane)
         else:
             level, node = level - 1, -1
-    return fall, covered
 
 
 @kernel
