@@ -27,6 +27,8 @@ from pipeline.models.mesh.queries import enter, leaf_facing, next_child
 from pipeline.models.mesh.tree import BOX_ROWS
 
 SCRATCH_ROWS = 13
+_SMALL_BOX = 3
+"""A box whose sides sum to fewer tiles is tested ray by ray: on a fine mesh most are hidden, or lie between rays."""
 
 
 @inlined
@@ -88,6 +90,21 @@ def _touching(scratch: np.ndarray, windows: np.ndarray, block: int, lane: int, f
 
 
 @inlined
+def _tiles_entering(low: tuple, high: tuple, view: tuple, tiles: np.ndarray, met: int) -> int:
+    """Of the `tiles` that are `met` (bits), those with a ray that enters a box before what it has hit."""
+    (axes, origin, rays, nearness), kept = view, 0
+    while met:
+        lane, met = lowest_bit(met), met & (met - 1)
+        tile = item(tiles, lane)
+        x, y = load(rays, 3 * tile * LANES), load(rays, (3 * tile + 1) * LANES)
+        inverse = geometry.reciprocals(geometry.ray(axes[0], axes[1], axes[2], x, y))
+        entry = geometry.box_entry(low, high, origin, inverse, splat(INFINITY))
+        if bits(entry * load(nearness, tile * LANES) < ROUNDING):
+            kept |= 1 << lane
+    return kept
+
+
+@inlined
 def _at(scratch: np.ndarray, row: int, triangle: int, x: float, y: float) -> float:
     line = lane_triple(scratch, row, triangle)
     return x * line[0] + line[2] + y * line[1]
@@ -135,7 +152,7 @@ def render_tiles(tree: tuple, mesh: tuple, pose: np.ndarray, tiles: tuple, scrat
         for lane in range(LANES):
             if blocks[block, lane] >= 0:
                 farthest = select(lanes_of(1 << lane), lane_min(load(depths, blocks[block, lane] * LANES)), farthest)
-        limit2 = lane_max(lengths2 / (farthest * farthest))
+        limit2, small = lane_max(lengths2 / (farthest * farthest)), _SMALL_BOX * lane_max(right - left)
         child, level, met = len(boxes) - 1, -1, 0
         while True:
             if child >= 0:
@@ -161,9 +178,12 @@ def render_tiles(tree: tuple, mesh: tuple, pose: np.ndarray, tiles: tuple, scrat
                 if level < 0:
                     break
                 row = item(path, level) * BOX_ROWS
-                middle, sides = _around(lane_triple(boxes, row, lane), lane_triple(boxes, row + 3, lane), origin)
+                box_low, box_high = lane_triple(boxes, row, lane), lane_triple(boxes, row + 3, lane)
+                middle, sides = _around(box_low, box_high, origin)
                 depth = (geometry.dot(axes[2], middle) - geometry.dot(geometry.magnitudes(axes[2]), sides)) * HALF
                 met = bits(_meets(middle, sides, each) & (farthest * depth < ROUNDING) & (farthest < INFINITY))
+                if met and sides[0] + sides[1] + sides[2] < small * depth:
+                    met = _tiles_entering(box_low, box_high, (axes, origin, rays, depths), blocks[block], met)
                 if met:
                     break
             if level < 0:
