@@ -7,7 +7,8 @@ if TYPE_CHECKING:
 
 
 class Array(NamedTuple):
-    """A letter in `shape` varies by snippet: N counts candidates, P points, T frames, D draws, K boxes and S voxels.
+    """A letter in `shape` varies by snippet: N counts candidates, P points, T frames, D draws, K boxes, and S,
+    X, Y and Z voxels.
 
     Heads may read an `input`, learn a `label`, and see nothing of a `record`. `made_by` is the part of the stage that
     computes it; "own module" is the file of the array's name in stages/label/labels. Small arrays are `packed` into
@@ -47,6 +48,9 @@ SCHEMA = {
     "views_so_far": Array((), "int32", "label", "input", "state", packed=True),
     "world_from_target": Array((4, 4), "float64", "label", "input", "state", packed=True, optional=True),
     "target_size": Array((3,), "float64", "label", "input", "state", packed=True, optional=True),
+    "map_sight": Array(("X", "Y", "Z"), "uint8", "label", "input", "state", optional=True),
+    "map_covered": Array(("X", "Y", "Z"), "uint64", "label", "input", "state", optional=True),
+    "world_from_map": Array((4, 4), "float64", "label", "input", "state", packed=True, optional=True),
     "capture_from_world": Array((4, 4), "float64", "label", "record", "state", packed=True, optional=True),
     "world_from_camera": Array(("N", 4, 4), "float64", "label", "input", "candidates"),
     "candidate_index": Array(("N",), "int32", "label", "record", "candidates", packed=True),

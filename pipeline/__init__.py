@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pipeline.stages.observe.reading import read_capture as read_capture
     from pipeline.stages.observe.reading import read_shard as read_shard
     from pipeline.stages.plan.environment import ViewEnv as ViewEnv
+    from pipeline.stages.predict.planner import Planner as Planner
     from pipeline.stages.predict.scorer import Scorer as Scorer
     from pipeline.stages.train.dataset import ViewDataset as ViewDataset
 
@@ -35,6 +36,7 @@ _HOMES = {
     "OpenCVFisheye": "models.geometry.cameras",
     "Oracle": "models.oracle.oracle",
     "Pinhole": "models.geometry.cameras",
+    "Planner": "stages.predict.planner",
     "Region": "models.oracle.elements",
     "Scorer": "stages.predict.scorer",
     "ViewDataset": "stages.train.dataset",

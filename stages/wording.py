@@ -1,5 +1,8 @@
 """Phrases that several steps' messages share."""
 
+WITHOUT_TARGET = "it does not see the target object"
+"""Caches hold this among their reasons, so it must not change."""
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -29,3 +32,11 @@ def listing(names: list[str], shown: int = 5) -> str:
 
 def left_out_note(mesh: str, what: str) -> str:
     return f"Left out of {mesh}: {what}. --keep-stray keeps it."
+
+
+def apart_from_skips(problems: list[str], has_results: bool) -> tuple[list[str], list[str]]:
+    """The real problems, and a note that counts the snippets without the target. If none has it, that is a problem."""
+    others = [problem for problem in problems if WITHOUT_TARGET not in problem]
+    if not has_results or len(others) == len(problems):
+        return problems, []
+    return others, [f"Skipped {counted(len(problems) - len(others), 'snippet')} without the target object."]

@@ -16,6 +16,7 @@ HEADS = {
     "vin-v2": ("vin.settings:VinV2Settings", "vin.v2:VinV2"),
     "sphereformer": ("sphereformer.settings:SphereFormerSettings", "sphereformer.head:SphereFormerHead"),
     "sightline": ("sightline.settings:SightlineSettings", "sightline.head:Sightline"),
+    "scout": ("scout.settings:ScoutSettings", "scout.head:Scout"),
 }
 DEFAULT_HEAD = "sightline"
 

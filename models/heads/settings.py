@@ -16,6 +16,8 @@ class HeadSettings(Settings):
     """Values of the [train] table that suit this head; the user's own win."""
     trains_in_parts: ClassVar[bool] = False
     """On a CPU. For a head with the default `collate`, whose forward pass draws nothing and uses every weight."""
+    optional_arrays: ClassVar[tuple[str, ...]] = ()
+    """Those that `prepare` also reads, if a sample has all of them."""
 
     def arrays(self) -> tuple[str, ...]:
         """The cached arrays that `prepare` reads, beside `world_from_camera`, `world_from_reference` and `camera`."""

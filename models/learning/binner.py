@@ -97,6 +97,12 @@ class Binner(Settings):
         return 1.0 if self.settings.metric == "rri" else self.bin_means[-1]
 
     @property
+    def log_edges(self) -> np.ndarray:
+        """(K - 1,): the logs of gains between the classes, in units of the `scale`."""
+        means = np.divide(self.bin_means, self.scale)
+        return np.log(((means[:-1] + means[1:]) / 2).clip(min=1e-6))
+
+    @property
     def priors(self) -> np.ndarray:
         """(K - 1,): the share of training labels above each class."""
         return 1 - np.cumsum(self.bin_counts)[:-1] / self.sample_count

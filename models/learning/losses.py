@@ -6,9 +6,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pipeline.models.heads.base import Batch
-from pipeline.models.heads.blocks.coral import PRIOR_FLOOR, class_probabilities, exceeds
+from pipeline.models.heads.blocks.coral import PRIOR_FLOOR, class_probabilities, exceeds, log_gain
 from pipeline.models.learning.binner import Binner
 from pipeline.models.learning.settings import LossSettings
+
+_LARGEST_LOG, _LEAST_WORTH, _CHOOSING_POWER = 8.0, 0.01, 4.0
 
 
 def coral_loss(logits: Tensor, targets: Tensor, positive_weight: Tensor | None = None) -> Tensor:
@@ -36,21 +38,30 @@ def ranking_loss(values: Tensor, gain: Tensor, mask: Tensor, sharpness: float) -
     return -(shares * log_chances).sum() / (best > 0).sum().clamp_min(1)
 
 
-def regret_loss(values: Tensor, gain: Tensor, mask: Tensor) -> Tensor:
-    """The mean regret of choosing at random by the softmax over each snippet's `values` (B, N)."""
+def regret_loss(values: Tensor, gain: Tensor, mask: Tensor, weights: Tensor | float = 1.0) -> Tensor:
+    """The mean regret of choosing at random by the softmax over each snippet's `values` (B, N), by its weight (B,)."""
     chances = values.masked_fill(~mask, -1e30).softmax(-1)
-    return (gain.masked_fill(~mask, -1e30).amax(-1) - (chances * gain).sum(-1)).mean()
+    return (weights * (gain.masked_fill(~mask, -1e30).amax(-1) - (chances * gain).sum(-1))).mean()
+
+
+def poisson_loss(logs: Tensor, gain: Tensor, mask: Tensor, weights: Tensor | float = 1.0) -> Tensor:
+    """Half the deviance of the expected gains, given as `logs` (B, N). It is least when they are the true means."""
+    gain = gain.clamp_min(0)
+    deviance = logs.exp() - gain + torch.xlogy(gain, gain) - gain * logs
+    return (weights * (deviance * mask).sum(-1) / mask.sum(-1)).mean()
 
 
 class Objective(nn.Module):
     """The weighted sum of the losses that the settings ask for. Batches need `mask`, `gain` and `label`."""
 
     priors: Tensor
+    log_edges: Tensor
 
     def __init__(self, settings: LossSettings, binner: Binner) -> None:
         super().__init__()
         self.settings, self.scale = settings, binner.scale
         self.register_buffer("priors", torch.tensor(binner.priors, dtype=torch.float32), persistent=False)
+        self.register_buffer("log_edges", torch.tensor(binner.log_edges, dtype=torch.float32), persistent=False)
         if settings.auxiliary != "none":
             means = np.divide(binner.bin_means, self.scale)
             steps = np.diff(means).clip(1e-6)
@@ -87,6 +98,14 @@ class Objective(nn.Module):
         if settings.ranking_weight:
             ranking = ranking_loss(logits.mean(-1), gain, mask, settings.ranking_sharpness)
             total = total + settings.ranking_weight * ranking
+        logs = log_gain(logits, self.log_edges).clamp(max=_LARGEST_LOG)
+        balance: Tensor | float = 1.0
+        if settings.snippet_balance:  # By what is expected, since weighing by the labels would bias the means.
+            expected = logs.detach().exp() if settings.poisson_weight else gain
+            balance = ((expected * mask).sum(-1) / mask.sum(-1) + _LEAST_WORTH) ** -settings.snippet_balance
         if settings.regret_weight:
-            total = total + settings.regret_weight * regret_loss(logits.mean(-1), gain, mask)
+            values = _CHOOSING_POWER * logs if settings.poisson_weight else logits.mean(-1)
+            total = total + settings.regret_weight * regret_loss(values, gain, mask, balance)
+        if settings.poisson_weight:
+            total = total + settings.poisson_weight * poisson_loss(logs, gain, mask, balance)
         return total, (plain.detach() * shares).sum()

@@ -17,6 +17,8 @@ class LossSettings(Settings):
     ranking_weight: float = Field(default=0.0, ge=0)
     ranking_sharpness: float = Field(default=1.0, gt=0, le=32)
     regret_weight: float = Field(default=0.0, ge=0)
+    poisson_weight: float = Field(default=0.0, ge=0)
+    snippet_balance: float = Field(default=0.0, ge=0, le=1)
 
     auxiliary: Literal["none", "huber", "mse"] = "none"
     auxiliary_weight: float = Field(default=10.0, ge=0)
@@ -28,6 +30,7 @@ class LossSettings(Settings):
 
     @model_validator(mode="after")
     def _has_a_term(self) -> Self:
-        if not (self.coral_weight or self.ranking_weight or self.regret_weight or self.auxiliary != "none"):
-            raise ValueError("with coral_weight, ranking_weight and regret_weight all 0 there is no loss to train on")
+        weights = self.coral_weight, self.ranking_weight, self.regret_weight, self.poisson_weight
+        if not any(weights) and self.auxiliary == "none":
+            raise ValueError("with the weights of all losses at 0 there is no loss to train on")
         return self

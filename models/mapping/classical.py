@@ -4,7 +4,7 @@ import numpy as np
 
 from pipeline.models.compute.jit import compiled
 from pipeline.models.geometry.cameras import Camera
-from pipeline.models.mapping.voxels import CLEAR, VOXEL, VoxelMap, is_inside
+from pipeline.models.mapping.voxels import CLOSENESS, VOXEL, VoxelMap, is_inside
 
 GAIN_REACH, FRONTIER_REACH = 6.0, 4.0
 """Metres. What was seen only from further away is still unknown, since its points lie too far apart to cover it."""
@@ -28,17 +28,22 @@ def frontier_scores(voxels: VoxelMap, world_from_camera: np.ndarray, camera: Cam
     """(N,): `unknown_volume`, plus more the nearer a view stands to a large frontier by way of known free space."""
     from scipy.ndimage import maximum_filter, uniform_filter
 
-    low, high = (int(voxels.eye[2] + side * _EYE_LEVEL / VOXEL) for side in (-1, 1))
-    level = np.s_[:, :, max(low, 0) : high + 1]
+    level = eye_level(voxels)
     border = int(FRONTIER_REACH / VOXEL) // 2
-    is_known = np.pad(((voxels.sight[level] & (CLEAR - 1)) >= _closeness(FRONTIER_REACH)).any(axis=2), border)
+    is_known = np.pad(((voxels.sight[level] & CLOSENESS) >= _closeness(FRONTIER_REACH)).any(axis=2), border)
     is_free = is_known & ~np.pad(voxels.cells[level].any(axis=2), border)
     is_frontier = is_free & _beside(~is_known) & ~_beside(is_known & ~is_free)
     size = uniform_filter(is_frontier, 5, np.float32) * uniform_filter(~is_known, 15, np.float32)
-    worth = _faded(np.minimum(10 * size * is_frontier, 1), is_free, np.exp(-_FADE * VOXEL))
+    worth = faded(np.minimum(10 * size * is_frontier, 1), is_free, np.exp(-_FADE * VOXEL))
     cells = voxels.places(world_from_camera[:, :3, 3])[:, :2] + border
     x, y = cells.clip(0, np.subtract(worth.shape, 1)).astype(int).T
     return unknown_volume(voxels, world_from_camera, camera, FRONTIER_REACH) + _PULL * maximum_filter(worth, 2)[x, y]
+
+
+def eye_level(voxels: VoxelMap) -> tuple[slice, ...]:
+    """The map's layers at the camera's height."""
+    low, high = (int(voxels.eye[2] + side * _EYE_LEVEL / VOXEL) for side in (-1, 1))
+    return np.s_[:, :, max(low, 0) : high + 1]
 
 
 def spread_rays(camera: Camera, across: int) -> tuple[np.ndarray, np.ndarray]:
@@ -51,23 +56,30 @@ def spread_rays(camera: Camera, across: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def floor_and_ceiling(voxels: VoxelMap) -> tuple[float, float]:
-    """Their heights among the map's `places`: of the layers with far more points than walls alone would give them."""
-    heights, hits = np.arange(len(voxels.layer_hits)) + 0.5, voxels.layer_hits
-    above_eye = (heights - voxels.eye[2]) * VOXEL
-    of_walls = np.median(hits[np.abs(above_eye) < _LOWEST_CEILING]) if len(hits) else 0
+    """Their far sides' heights among the map's `places`."""
+    floor, ceiling = levels_of(voxels.layer_hits, voxels.eye[2])
+    return floor - 0.5, ceiling + 0.5
+
+
+def levels_of(hits: np.ndarray, eye: float) -> tuple[float, float]:
+    """The floor's and the ceiling's height in voxels: of the layers with far more `hits` than walls would give."""
+    heights = np.arange(len(hits)) + 0.5
+    above_eye = (heights - eye) * VOXEL
+    at_eye_level = hits[np.abs(above_eye) < _LOWEST_CEILING]
+    of_walls = np.median(at_eye_level) if len(at_eye_level) else 0
 
     def level(among: np.ndarray, usual: float) -> float:
         fullest = np.argmax(hits * among) if among.any() else None
         is_found = fullest is not None and hits[fullest] > _MORE_THAN_WALLS * of_walls
-        return float(heights[fullest] if is_found else voxels.eye[2] + usual / VOXEL)
+        return float(heights[fullest] if is_found else eye + usual / VOXEL)
 
     floor = level((above_eye < -_HIGHEST_FLOOR) & (above_eye > -_LOWEST_FLOOR), -_USUAL_FLOOR)
-    ceiling = level(above_eye > _LOWEST_CEILING, _USUAL_CEILING)
-    return floor - 0.5, ceiling + 0.5
+    return floor, level(above_eye > _LOWEST_CEILING, _USUAL_CEILING)
 
 
 def _closeness(metres: float) -> int:
-    return CLEAR - 1 - int(2 * metres / VOXEL)
+    """The least of what was seen from nearer than this."""
+    return CLOSENESS + 1 - round(metres / VOXEL / 2)
 
 
 def _beside(cells: np.ndarray) -> np.ndarray:
@@ -93,7 +105,7 @@ def _unknown_along(
                 is_known = False
                 if is_inside(sight, x, y, z):
                     at = np.uint64(np.int64(x)), np.uint64(np.int64(y)), np.uint64(np.int64(z))
-                    is_known = sight[at] & (CLEAR - 1) >= known
+                    is_known = sight[at] & CLOSENESS >= known
                     if is_known and cells[at]:
                         break
                 total, along = total + (not is_known) * along * along, along + step
@@ -102,16 +114,23 @@ def _unknown_along(
 
 
 @compiled
-def _faded(worth: np.ndarray, is_way: np.ndarray, fade: float) -> np.ndarray:
+def faded(worth: np.ndarray, is_way: np.ndarray, fade: float) -> np.ndarray:
     """Each cell's greatest worth by way of the cells that allow it, times `fade` for each step. Changes `worth`."""
     values, ways, width = worth.ravel(), is_way.ravel(), worth.shape[1]
-    front = list(np.flatnonzero(values))
-    while front:
-        reached = []
-        for cell in front:
-            for other in (cell - 1, cell + 1, cell - width, cell + width):
-                if ways[other] and values[other] < np.float32(fade * values[cell]):
-                    values[other] = fade * values[cell]
-                    reached.append(other)
-        front = list(set(reached))
+    sources = np.flatnonzero(values)
+    sources = sources[np.argsort(-values[sources])]
+    # Every step fades alike, so a plain queue stays in order, and each cell is reached best the first time.
+    queue, first, end, source = np.empty(len(values), np.int64), 0, 0, 0
+    is_queued = np.zeros(len(values), np.bool_)
+    while first < end or source < len(sources):
+        if source < len(sources) and is_queued[sources[source]]:
+            source += 1
+            continue
+        if first == end or (source < len(sources) and values[sources[source]] >= values[queue[first]]):
+            cell, source = sources[source], source + 1
+        else:
+            cell, first = queue[first], first + 1
+        for other in (cell - 1, cell + 1, cell - width, cell + width):
+            if ways[other] and values[other] < np.float32(fade * values[cell]):
+                values[other], is_queued[other], queue[end], end = fade * values[cell], True, other, end + 1
     return worth

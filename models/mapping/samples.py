@@ -1,22 +1,73 @@
-"""The map of a sample, which has its points and its cameras but does not tell which saw which."""
+"""A sample's map: the one that it carries, or else one of its points, which do not tell what saw them."""
 
 from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from pipeline.models.compute.jit import compiled
-from pipeline.models.mapping.voxels import VoxelMap
+from pipeline.models.geometry.poses import invert
+from pipeline.models.mapping.voxels import RANGE, VOXEL, VoxelMap
 
-_MOST_CAMERAS, _MOST_POINTS = 64, 20_000
+_MOST_CAMERAS, _MOST_RAYS = 64, 20_000
+_KEPT_AROUND = int(RANGE / VOXEL) + 6
+"""Voxels. Further from the camera, no ray of a candidate arrives."""
 
 
-def map_of_sample(sample: Mapping[str, np.ndarray]) -> VoxelMap:
-    """In the frame of its reference camera. Each point is taken to be seen by the camera that faces it best."""
-    points, cameras = sample["points"], sample["trajectory"][::-1]
-    points, cameras = points[:: len(points) // _MOST_POINTS + 1], cameras[:: len(cameras) // _MOST_CAMERAS + 1]
+class Known(NamedTuple):
+    """The grids of a `VoxelMap` that a head reads, and the pose (4, 4) of their first corner."""
+
+    sight: np.ndarray
+    covered: np.ndarray
+    world_from_map: np.ndarray
+
+    @classmethod
+    def of(cls, voxels: VoxelMap) -> Self:
+        """It shares the map's memory."""
+        return cls(voxels.sight, voxels.covered, voxels.world_from_corner)
+
+    def around(self, position: np.ndarray) -> "Known":
+        """A copy of what matters to views near this place (3,)."""
+        middle = ((position - self.world_from_map[:3, 3]) @ self.world_from_map[:3, :3] / VOXEL).astype(int)
+        is_near = np.zeros(self.sight.shape, bool)
+        is_near[tuple(slice(max(x - _KEPT_AROUND, 0), max(x + _KEPT_AROUND, 0)) for x in middle)] = True
+        is_near &= self.sight > 0
+        spans = [np.flatnonzero(is_near.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+        window = tuple(slice(span[0], span[-1] + 1) if len(span) else slice(0, 1) for span in spans)
+        pose = self.world_from_map.copy()
+        pose[:3, 3] += pose[:3, :3] @ [VOXEL * side.start for side in window]
+        return Known(self.sight[window].copy(), self.covered[window].copy(), pose)
+
+    def poses(self, world_from_camera: np.ndarray) -> np.ndarray:
+        """(N, 3, 4) in the grids' frame, with positions in voxels."""
+        return (invert(self.world_from_map) @ world_from_camera)[:, :3] / [1, 1, 1, VOXEL]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"map_sight": self.sight, "map_covered": self.covered, "world_from_map": self.world_from_map}
+
+
+def known_of(sample: Mapping[str, np.ndarray]) -> Known:
+    if "map_sight" not in sample:
+        return Known.of(map_of_sample(sample, every_point=True))
+    sight, covered = (
+        np.ascontiguousarray(sample["map_sight"], np.uint8),
+        np.ascontiguousarray(sample["map_covered"], np.uint64),
+    )
+    return Known(sight, covered, sample["world_from_map"])
+
+
+def map_of_sample(sample: Mapping[str, np.ndarray], every_point: bool = False) -> VoxelMap:
+    """In the frame of its reference camera. Each point is taken to be seen by the camera that faces it best.
+
+    Of a large cloud only some points show the space before them, and without `every_point` the others are left out.
+    """
+    cameras, stride = sample["trajectory"][::-1], len(sample["points"]) // _MOST_RAYS + 1
+    points, cameras = sample["points"][::stride], cameras[:: len(cameras) // _MOST_CAMERAS + 1]
     voxels, eyes = VoxelMap(sample["world_from_reference"]), cameras[:, :3, 3]
     voxels.add_points(points, eyes[_facing_best(np.array(points, np.float64), eyes.copy(), cameras[:, :3, 2].copy())])
     voxels.stand_at(sample["world_from_reference"])
+    if every_point and stride > 1:
+        voxels.add_points(sample["points"])
     return voxels
 
 

@@ -9,8 +9,8 @@ from pipeline.models.geometry.poses import heading, invert, rigid, transform
 VOXEL = 0.2
 RANGE = 10.0
 """Metres. A ray is followed no further."""
-CLEAR = 128
-"""In `sight`: a depth ray passed here on its way to a surface. The other bits are `closeness`."""
+CLEAR, LIT, NEAR_POINTS, CLOSENESS = 128, 64, 32, 31
+"""The bits of `sight`: a depth ray passed on its way to a surface; any ray did; some cell is `covered`; `closeness`."""
 
 _MOST_VOXELS = np.array([512, 512, 128])
 """What lies further than half of this from the latest camera may be forgotten."""
@@ -21,11 +21,17 @@ _STEP = 0.6
 """Along a ray, in voxels."""
 
 
+def pixel_stride(camera: Camera) -> int:
+    """Every so many pixels each way mark surface."""
+    return -(-max(camera.width, camera.height) // _HIT_RAYS)
+
+
 class VoxelMap:
     """Its frame has its origin at the `world_from_first` camera, z up and x along that camera's heading.
 
-    `cells` (X, Y, Z) has a bit for each of a voxel's 4 x 4 x 4 cells that holds a point, x's highest. `sight` is 0
-    where no ray has been. `corner` is the first voxel's place, in voxels. `layer_hits` (Z,) counts those with points.
+    `cells` (X, Y, Z) has a bit for each of a voxel's 4 x 4 x 4 cells that holds a point, x's highest, and `covered`
+    for each whose middle lies within a cell's side of one. `sight` is 0 where nothing is known.
+    `corner` is the first voxel's place, in voxels. `layer_hits` (Z,) counts those with points.
     """
 
     def __init__(self, world_from_first: np.ndarray) -> None:
@@ -33,11 +39,12 @@ class VoxelMap:
         turn = [[np.cos(yaw), -np.sin(yaw), 0], [np.sin(yaw), np.cos(yaw), 0], [0, 0, 1]]
         self._map_from_world = invert(rigid(turn, world_from_first[:3, 3]))
         self.cells, self.sight = np.zeros((0, 0, 0), np.uint64), np.zeros((0, 0, 0), np.uint8)
+        self.covered = self.cells.copy()
         self.corner, self.layer_hits, self.eye = np.zeros(3, np.int64), np.zeros(0, np.int64), np.full(3, 0.5)
 
     def add_view(self, world_from_camera: np.ndarray, camera: Camera, depth: np.ndarray) -> None:
         """`depth` (H, W) is in metres, with 0 for no hit. Such a ray has shown its way empty, but not `CLEAR`."""
-        stride = -(-max(depth.shape) // _HIT_RAYS)
+        stride = pixel_stride(camera)
         rays, depth = kept_rays(camera)[::stride, ::stride], depth[::stride, ::stride]
         pose = self._map_from_world @ world_from_camera / VOXEL
         pose[:3, 3] += 0.5
@@ -54,11 +61,16 @@ class VoxelMap:
                 self._add((self.eye + self.corner)[None], ends, np.full(len(ends), _MARKS, np.uint8))
             else:
                 starts = self._in_voxels(np.broadcast_to(eyes, points.shape).compress(is_finite, axis=0))
-                self._add(starts, ends, np.full(len(ends), _MARKS | _CARVES, np.uint8))
+                self._add(starts, ends, np.full(len(ends), _MARKS | _CARVES | LIT, np.uint8))
 
     def stand_at(self, world_from_camera: np.ndarray) -> None:
         """Set `eye`, which is otherwise the place of the latest camera."""
         self.eye = self.places(world_from_camera[None, :3, 3])[0]
+
+    @property
+    def world_from_corner(self) -> np.ndarray:
+        """(4, 4): the frame of the `places`, in metres."""
+        return invert(self._map_from_world) @ rigid(np.eye(3), (self.corner - 0.5) * VOXEL)
 
     def places(self, points: np.ndarray) -> np.ndarray:
         """World points (P, 3) in voxels from the `corner`."""
@@ -85,7 +97,9 @@ class VoxelMap:
     def _add(self, starts: np.ndarray, ends: np.ndarray, kinds: np.ndarray) -> None:
         self._make_room(*_shorten(starts, ends, kinds), starts[-1])
         self.eye = starts[-1] - self.corner
-        _trace(self.cells, self.sight, self.layer_hits, starts - self.corner, ends - self.corner, kinds)
+        ends = ends - self.corner
+        _trace(self.cells, self.sight, self.layer_hits, starts - self.corner, ends, kinds)
+        _cover(self.covered, self.sight, ends, kinds)
 
     def _make_room(self, low: np.ndarray, high: np.ndarray, eye: np.ndarray) -> None:
         old_low, old_high = self.corner, self.corner + self.sight.shape
@@ -98,23 +112,35 @@ class VoxelMap:
         is_too_large, middle = high - low > _MOST_VOXELS, np.floor(eye).astype(np.int64)
         low = np.where(is_too_large, np.maximum(low, middle - _MOST_VOXELS // 2), low)
         high = np.where(is_too_large, np.minimum(high, middle + _MOST_VOXELS // 2), high)
-        cells, sight = np.zeros(high - low, np.uint64), np.zeros(high - low, np.uint8)
+        cells, covered, sight = (np.zeros(high - low, kind) for kind in (np.uint64, np.uint64, np.uint8))
         layer_hits = np.zeros(sight.shape[2], np.int64)
         first, last = np.maximum(low, old_low), np.minimum(high, old_high)
         if (first < last).all():
             old, new = (tuple(map(slice, first - corner, last - corner)) for corner in (old_low, low))
             cells[new], sight[new], layer_hits[new[2]] = self.cells[old], self.sight[old], self.layer_hits[old[2]]
-        self.cells, self.sight, self.layer_hits, self.corner = cells, sight, layer_hits, low
+            covered[new] = self.covered[old]
+        self.cells, self.covered, self.sight, self.layer_hits, self.corner = cells, covered, sight, layer_hits, low
 
 
-_MARKS, _CARVES, _CLEARS = 1, 2, 4
-"""What a ray does: put a point at its end, show the voxels on its way, and make them `CLEAR`."""
+_MARKS, _CARVES = 1, 2
+"""What a ray does: put a point at its end, and show the voxels on its way. It may also make those CLEAR and LIT."""
 
 
 @inlined
 def closeness(voxels: float) -> int:
-    """Of a voxel that was seen from so far: 127 less the distance in half voxels."""
-    return CLEAR - 1 - int(2 * voxels)
+    """Of a voxel that was seen from so far: 31 less the distance in pairs of voxels."""
+    return CLOSENESS - int(voxels / 2)
+
+
+@inlined
+def cell_bit(x: float, y: float, z: float) -> np.uint64:
+    """Of a place, within its voxel."""
+    return _bit(np.int64(4 * x), np.int64(4 * y), np.int64(4 * z))
+
+
+@inlined
+def _bit(i: int | np.int64, j: int | np.int64, k: int | np.int64) -> np.uint64:
+    return np.uint64(1) << np.uint64((i & 3) << 4 | (j & 3) << 2 | k & 3)
 
 
 @inlined
@@ -130,7 +156,7 @@ def _ends_of_pixels(pose: np.ndarray, rays: np.ndarray, depth: np.ndarray) -> tu
             x, y, is_hit = rays[row, column, 0], rays[row, column, 1], depth[row, column] > 0
             kind = _MARKS * is_hit
             if row % _CARVING_STRIDE == 0 and column % _CARVING_STRIDE == 0:
-                kind |= _CARVES | _CLEARS * is_hit
+                kind |= _CARVES | (CLEAR | LIT) * is_hit
             if kind and not np.isnan(x):
                 z = min(depth[row, column], 2 * RANGE) if is_hit else RANGE
                 for axis in range(3):
@@ -156,9 +182,9 @@ def _shorten(starts: np.ndarray, ends: np.ndarray, kinds: np.ndarray) -> tuple[n
 
 
 @inlined
-def _note(sight: np.ndarray, x: float, y: float, z: float, along: float, clear: int) -> None:
+def _note(sight: np.ndarray, x: float, y: float, z: float, along: float, flags: int) -> None:
     at = np.uint64(np.int64(x)), np.uint64(np.int64(y)), np.uint64(np.int64(z))
-    sight[at] = max(sight[at] & (CLEAR - 1), closeness(along)) | (sight[at] & CLEAR) | clear
+    sight[at] = max(sight[at] & CLOSENESS, closeness(along)) | (sight[at] & ~CLOSENESS) | flags
 
 
 @compiled
@@ -174,14 +200,28 @@ def _trace(
         if kinds[ray] & _MARKS:
             voxel = int(x), int(y), int(z)
             layers[voxel[2]] += cells[voxel] == 0
-            cells[voxel] |= np.uint64(1) << np.uint64((int(4 * x) & 3) << 4 | (int(4 * y) & 3) << 2 | int(4 * z) & 3)
-            _note(sight, x, y, z, length, 0)
+            cells[voxel] |= cell_bit(x, y, z)
+            _note(sight, x, y, z, length, LIT)
         if kinds[ray] & _CARVES:
-            steps, clear = int(length / _STEP) + 1, CLEAR * (kinds[ray] & _CLEARS > 0)
+            steps, flags = int(length / _STEP) + 1, kinds[ray] & (CLEAR | LIT)
             each = (1 - 1e-9) / steps
             for step in range(1, steps + 1):
                 back = step * each
-                _note(sight, x + back * dx, y + back * dy, z + back * dz, length * (1 - back), clear)
+                _note(sight, x + back * dx, y + back * dy, z + back * dz, length * (1 - back), flags)
+
+
+@compiled
+def _cover(covered: np.ndarray, sight: np.ndarray, ends: np.ndarray, kinds: np.ndarray) -> None:
+    for ray in range(len(ends)):
+        x, y, z = ends[ray, 0] - 0.125, ends[ray, 1] - 0.125, ends[ray, 2] - 0.125
+        if kinds[ray] & _MARKS and is_inside(sight, x, y, z) and is_inside(sight, x + 0.25, y + 0.25, z + 0.25):
+            x, y, z = 4 * x, 4 * y, 4 * z
+            for corner in range(8):
+                i, j, k = int(x) + (corner >> 2), int(y) + (corner >> 1 & 1), int(z) + (corner & 1)
+                is_near = (i - x) ** 2 + (j - y) ** 2 + (k - z) ** 2 < 1
+                at = np.uint64(i >> 2), np.uint64(j >> 2), np.uint64(k >> 2)
+                covered[at] |= _bit(i, j, k) * np.uint64(is_near)
+                sight[at] |= NEAR_POINTS * is_near
 
 
 @inlined

@@ -47,11 +47,10 @@ class RunEntrant(Entrant):
 
     def scores(self, keys: list[str]) -> Iterator[np.ndarray]:
         settings, head = self._record.settings_of_head(), self._head
-        names = input_names(settings)
 
         def inputs(key: str) -> Arrays:
             with naming(f"{self.cache.url}: snippet {key}"):
-                return head_inputs(head, names, self.cache[key])
+                return head_inputs(head, input_names(settings, self.cache[key]), self.cache[key])
 
         @torch.no_grad()
         def score(group: list[str]) -> list[torch.Tensor]:

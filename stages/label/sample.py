@@ -42,4 +42,4 @@ def labelled(
         values[name] = own
     values |= vars(scores or reconstruction.score(views, state.camera))
     stored = {name: np.asarray(value, SCHEMA[name].dtype) for name, value in values.items()}
-    return state.sample | stored
+    return state.inputs() | stored

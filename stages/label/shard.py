@@ -86,6 +86,4 @@ def _label(start: Start, oracle: Oracle, settings: LabelSettings, clock: UnitRes
         candidates.require_any()
     with clock.timed("oracle"):
         sample = labelled(state, candidates, reconstruction)
-    if region := state.target.region:
-        sample |= {"world_from_target": region.world_from_box, "target_size": region.size}
     return {name: array for name, array in sample.items() if not (start.changes and name in CLOUD)}

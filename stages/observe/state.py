@@ -1,11 +1,12 @@
 """All that is known without the mesh. `label`, `predict` and `plan` observe, and propose views, through it."""
 
+from copy import deepcopy
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from pipeline.cache.records import Sample
+from pipeline.cache.records import Sample, Snippet
 from pipeline.models.candidates.pruning import Obstacles, box_of, snippet_box
 from pipeline.models.candidates.sampling import Candidates, propose_views
 from pipeline.models.candidates.settings import CandidateSettings
@@ -13,28 +14,32 @@ from pipeline.models.candidates.sight import FloorInSight, KnownSpace
 from pipeline.models.compute.rows import group_equal_rows
 from pipeline.models.compute.streams import random_stream
 from pipeline.models.errors import InputError
-from pipeline.models.geometry.cameras import camera_from_array
+from pipeline.models.geometry.cameras import Camera, camera_from_array
 from pipeline.models.geometry.clouds import Cloud, merge_points
+from pipeline.models.mapping.leads import Leads
+from pipeline.models.mapping.samples import Known
 from pipeline.models.mapping.voxels import VoxelMap
 from pipeline.models.volumes.evidence import Evidence
 from pipeline.models.volumes.grid import DESKTOP_SIDE
 from pipeline.stages.observe.evidence import snippet_evidence
 from pipeline.stages.observe.history import Start
-from pipeline.stages.observe.settings import LabelSettings
+from pipeline.stages.observe.settings import CameraSettings, LabelSettings
 from pipeline.stages.observe.target import Target, find_target
 
 MOST_POINTS = 100_000
 """Once views have added more to a sample, all its points are thinned alike, so that late steps cost no more."""
 _EVIDENCE_VIEWS = 20
 _CLEAR_MARGIN = 0.08
+_BLANK = ""
+"""The key of the snippet that stands for no snippet."""
 
 
 class View(NamedTuple):
-    """One that was taken: its pose (4, 4), its depth map, and those of its points (Q, 3) that the sample got."""
+    """One that was taken: its pose (4, 4), those of its points (Q, 3) that the sample got, and whether it had depth."""
 
     world_from_camera: np.ndarray
-    depth: np.ndarray
     points: np.ndarray
+    had_depth: bool
 
 
 class State:
@@ -47,7 +52,7 @@ class State:
     def __init__(self, start: Start, settings: LabelSettings, network: Sample | None = None) -> None:
         snippet, trajectory = start.snippet, start.snippet.world_from_camera
         cloud = start.cloud or merge_points(snippet.points, snippet.inv_dist_std)
-        if not len(cloud.points):
+        if not len(cloud.points) and snippet.key != _BLANK:
             raise InputError("it has no semidense points")
         if not -len(trajectory) <= settings.reference_frame < len(trajectory):
             raise InputError(f"reference_frame is {settings.reference_frame}, but it has {len(trajectory)} frames")
@@ -55,9 +60,12 @@ class State:
         self.camera = lens if settings.camera.model == "fisheye" else lens.pinhole()
         self.snippet, self.settings, self.network = snippet, settings, network
         self.taken: tuple[View, ...] = ()
-        self._box, self._most_points, self._share_kept = box_of(cloud.points), max(len(cloud.points), MOST_POINTS), 1.0
+        self.latest_depth, self.leads = snippet.depth, Leads()
+        self._box = box_of(cloud.points if len(cloud.points) else trajectory[:, :3, 3])
+        self._most_points, self._share_kept = max(len(cloud.points), MOST_POINTS), 1.0
         self._voxels: VoxelMap | None = None
-        self._mapped, self._others = 0, start.cloud.points if start.cloud else None
+        self._others = start.cloud.points if start.cloud else None
+        self._unmapped: tuple[tuple[View, np.ndarray], ...] = ()
         self.sample: Sample = vars(cloud) | {
             "trajectory": trajectory,
             "world_from_reference": trajectory[settings.reference_frame],
@@ -67,9 +75,19 @@ class State:
         if snippet.capture_from_world is not None:
             self.sample["capture_from_world"] = snippet.capture_from_world
 
+    @classmethod
+    def blank(cls, camera: Camera, world_from_camera: np.ndarray) -> Self:
+        """Of a camera that stands at this pose (4, 4), and has seen nothing."""
+        frames = np.zeros(1, np.int64), camera.to_array(), world_from_camera[None]
+        points = np.empty((0, 3), np.float32), np.zeros(1, np.int64), np.empty(0, np.float32)
+        as_it_is = LabelSettings(camera=CameraSettings(model="fisheye", scale=1))
+        return cls(
+            Start(Snippet(_BLANK, _BLANK, *frames, *points, capture_from_world=np.eye(4)), views_so_far=0), as_it_is
+        )
+
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _voxels=None, _mapped=0)
+        vars(twin).update(vars(self), _voxels=deepcopy(self._voxels), leads=deepcopy(self.leads))
         return twin
 
     @property
@@ -86,6 +104,12 @@ class State:
         position = self.snippet.world_from_camera[self.settings.reference_frame, :3, 3]
         return find_target(self.snippet, self.settings.target, position)
 
+    def inputs(self, with_map: bool = False) -> Sample:
+        """The `sample` with its target's box, and perhaps its map: only depth maps show more than the points tell."""
+        region, has_depth = self.target.region, self.taken or self.snippet.depth is not None
+        target = {"world_from_target": region.world_from_box, "target_size": region.size} if region else {}
+        return self.sample | target | (Known.of(self.voxels).arrays() if with_map and has_depth else {})
+
     def stream(self, *purpose: str) -> np.random.Generator:
         """The same for all states that have taken as many views since the same snippet."""
         step = [len(self.taken)] if self.taken else []
@@ -101,9 +125,12 @@ class State:
         """The map of all that was seen. It is brought up to date only when it is asked for."""
         if self._voxels is None:
             self._voxels = self._first_map()
-        for view in self.taken[self._mapped :]:
-            self._voxels.add_view(view.world_from_camera, self.camera, view.depth)
-        self._mapped = len(self.taken)
+        for view, measured in self._unmapped:
+            if view.had_depth:
+                self._voxels.add_view(view.world_from_camera, self.camera, measured)
+            else:
+                self._voxels.add_points(measured, view.world_from_camera[:3, 3])
+        self._unmapped = ()
         self._voxels.stand_at(self.world_from_reference)
         return self._voxels
 
@@ -122,15 +149,20 @@ class State:
     @cached_property
     def _floor_in_sight(self) -> FloorInSight:
         frames = np.split(self.snippet.points, np.cumsum(self.snippet.point_lengths)[:-1])
-        return FloorInSight(self.snippet.world_from_camera[:, :3, 3], frames)
+        sparse = [view for view in self.taken if not view.had_depth]
+        eyes = [*self.snippet.world_from_camera[:, :3, 3], *(view.world_from_camera[:3, 3] for view in sparse)]
+        return FloorInSight(np.array(eyes), frames + [view.points for view in sparse])
 
     def known_space(self) -> KnownSpace:
-        """Free is where depth rays have passed, and where the snippet's cameras saw past."""
+        """Free is where depth rays have passed, and where the cameras without depth saw past."""
         voxels, here = self.voxels, self.world_from_reference[:3, 3]
+        has_points = (self.snippet.depth is None and len(self.snippet.points)) or not all(
+            x.had_depth for x in self.taken
+        )
 
         def is_free(places: np.ndarray) -> np.ndarray:
             free = voxels.is_clear(places, _CLEAR_MARGIN) | (np.abs(places - here).max(axis=1) < 2 * _CLEAR_MARGIN)
-            if self.snippet.depth is None:
+            if has_points:
                 free[~free] = self._floor_in_sight.holds(places[~free], self.settings.candidates.min_mesh_distance)
             return free
 
@@ -164,8 +196,10 @@ class State:
             evidence.add_view(self.taken[number].world_from_camera, self.camera, self.taken[number].points)
         return (network or {}) | evidence.arrays()
 
-    def add_view(self, world_from_camera: np.ndarray, depth: np.ndarray, seen: np.ndarray, most_kept: int) -> None:
-        """Move to a pose (4, 4) and take its depth map, whose world points are `seen` (Q, 3); `sample` keeps some."""
+    def add_view(
+        self, world_from_camera: np.ndarray, depth: np.ndarray | None, seen: np.ndarray, most_kept: int
+    ) -> None:
+        """Move to a pose and take the world points `seen` (Q, 3), with or without depth; `sample` keeps some."""
         rng = self.stream("thin")
         kept = seen[np.sort(rng.permutation(len(seen))[:most_kept])].astype(np.float32)
         thinned = kept if self._share_kept == 1 else kept[rng.random(len(kept)) < self._share_kept]
@@ -182,9 +216,17 @@ class State:
                 "world_from_reference": world_from_camera,
             }
         )
-        self.taken = (*self.taken, View(world_from_camera, depth, kept))
+        view, self.latest_depth = View(world_from_camera, kept, had_depth=depth is not None), depth
+        self.taken, self._unmapped = (*self.taken, view), (*self._unmapped, (view, seen if depth is None else depth))
+        if depth is None:
+            vars(self).pop("_floor_in_sight", None)
         if len(seen):
             self._box = box_of(np.concatenate([self._box, box_of(seen)]))
+
+    def keep_latest(self, count: int) -> None:
+        """Map the views, and forget the poses of all but so many. So a state may go on for ever."""
+        _ = self.voxels
+        self.taken, self.sample = self.taken[-count:], self.sample | {"trajectory": self.sample["trajectory"][-count:]}
 
     def turn_to(self, world_from_reference: np.ndarray) -> None:
         self.sample = self.sample | {"world_from_reference": world_from_reference}

@@ -9,6 +9,7 @@ from pipeline.models.errors import InputError
 from pipeline.models.geometry.poses import moved, transform
 from pipeline.models.oracle.elements import Region
 from pipeline.stages.observe.settings import TargetSettings
+from pipeline.stages.wording import WITHOUT_TARGET
 
 
 class Target(NamedTuple):
@@ -31,7 +32,7 @@ def find_target(snippet: Snippet, settings: TargetSettings, position: np.ndarray
         matches = [box for box in snippet.boxes if wanted in ("any", box.category, str(box.instance_id))]
         if not matches:
             seen = ", ".join(sorted({box.category for box in snippet.boxes})) or "no object"
-            raise InputError(f"it does not see the target object {wanted!r}; it sees {seen}")
+            raise InputError(f"{WITHOUT_TARGET} {wanted!r}; it sees {seen}")
         nearest = min(
             matches, key=lambda box: (np.linalg.norm(box.world_from_object[:3, 3] - position), box.instance_id)
         )

@@ -105,7 +105,7 @@ class ViewEnv(gymnasium.Env):
             "trajectory": trajectory[np.arange(-self._plan.steps - 1, 0).clip(min=-len(trajectory))],
             "camera": state.sample["camera"].copy(),
             "points": np.resize(points, (self._points, 3)),
-            "depth": np.array(state.taken[-1].depth if state.taken else state.snippet.depth),
+            "depth": np.array(state.latest_depth),
         }
 
     def _info(self, episode: Episode, collided: bool) -> dict[str, Any]:

@@ -66,6 +66,8 @@ class Episode:
     def gains(self, metric: Metric) -> np.ndarray:
         if metric == "rri":
             return self.scores.rri
+        if self._scores:
+            return self.scores.coverage_gain
         return self.reconstruction.coverage_gain(self.candidates.world_from_camera, self.state.camera)
 
     def take(self, candidate: int) -> bool:

@@ -20,10 +20,17 @@ CAMERA = Pinhole(240, 240, 102.0, 102.0, 119.5, 119.5)
 """99 degrees across. `camera.scale` makes it the candidates', as it does a snippet's."""
 _EYE_HEIGHT, _STEEPEST, _FAR_OUT = 1.5, np.radians(20), 1000.0
 _TRIES = 20
+_SIZES = [(240, 240), (240, 240), (192, 192), (256, 192), (320, 240), (192, 256), (320, 180)]
 
 
 def scene_of_start(building: str, number: int) -> str:
     return f"{building}_{number:03d}"
+
+
+def _random_camera(rng: np.random.Generator, degrees: tuple[float, float]) -> Pinhole:
+    width, height = _SIZES[rng.integers(len(_SIZES))]
+    focal = max(width, height) / 2 / np.tan(np.radians(rng.uniform(*degrees)) / 2)
+    return Pinhole(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)
 
 
 class MeshStarts:
@@ -42,13 +49,21 @@ class MeshStarts:
         with naming(self.url):
             return survey_building(self.oracle.index)[0]
 
-    def snippet(self, number: int) -> Snippet:
-        """Each is a scene of its own. Successive ones take the storeys in turn."""
+    def snippet(self, number: int, lenses: tuple[float, float] | None = None) -> Snippet:
+        """Each is a scene of its own. Successive ones take the storeys in turn.
+
+        With `lenses`, its camera is drawn too, with a field of view between those degrees.
+        """
         rng, ground = random_stream(self._settings.seed, "start", number), ground_of_walk(self._grounds, number)
+        camera = (
+            _random_camera(random_stream(self._settings.seed, "lens", self.building, number), lenses)
+            if lenses
+            else CAMERA
+        )
         for _ in range(_TRIES):
             place = [*ground.places[rng.choice(ground.goals)], ground.floor + _EYE_HEIGHT]
             pose = look(place, rng.uniform(-np.pi, np.pi), rng.uniform(-_STEEPEST, _STEEPEST))
-            depth, seen = self.oracle.see(pose, CAMERA.scaled(self._settings.camera.scale))
+            depth, seen = self.oracle.see(pose, camera.scaled(self._settings.camera.scale))
             if 4 * len(seen) > depth.size:  # Not out of an open side.
                 break
         name, points, lengths = scene_of_start(self.building, number), seen.astype(np.float32), np.array([len(seen)])
@@ -57,7 +72,7 @@ class MeshStarts:
             scene=name,
             building=self.building,
             frame_ids=np.zeros(1, np.int64),
-            camera=CAMERA.to_array(),
+            camera=camera.to_array(),
             world_from_camera=pose[None],
             points=points,
             point_lengths=lengths,

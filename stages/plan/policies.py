@@ -54,14 +54,11 @@ class Policy:
 
     def scores(self, state: State, views: np.ndarray, settings: PlanSettings, device: str) -> np.ndarray:
         """(N,) for the `views` (N, 4, 4); the highest wins. The oracle has none here: no policy sees the mesh."""
-        sample = state.sample | {"world_from_camera": views}
+        if self.run:
+            return self.scorer(device).choose(state, views)
+        sample = state.inputs() | {"world_from_camera": views}
         if self.code:
             return _own_scores(OwnScorer.imported(*self.code), state, sample)
-        if self.run:
-            scorer = self.scorer(device)
-            if scorer.record.reads_volumes:
-                sample |= state.volumes(scorer.record.needs_network, scorer.record.grid_side)
-            return scorer.score(sample)
         if self.name == "gain":
             return unknown_volume(state.voxels, views, state.camera, GAIN_REACH)
         if self.name == "frontier":

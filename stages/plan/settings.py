@@ -1,13 +1,23 @@
 """Settings of closed-loop planning: the [plan] table. Candidates, camera and oracle are set in [label]."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from pipeline.models.learning.gains import Metric
 from pipeline.models.settings import Settings
 
-_FIRST_RELEASE = {"metric": "rri", "prune": "mesh", "all_round": False, "max_climb": "inf", "starts": None}
+Degrees = Annotated[float, Field(ge=10, le=160)]
+
+_FIRST_RELEASE = {
+    "metric": "rri",
+    "prune": "mesh",
+    "all_round": False,
+    "max_climb": "inf",
+    "starts": None,
+    "lenses": None,
+    "store_volumes": True,
+}
 """What it did, without a setting for it."""
 
 
@@ -22,17 +32,23 @@ class PlanSettings(Settings):
     steps: int = Field(5, ge=1, le=1000)
     every: int = Field(1, ge=1)
     starts: int | None = Field(None, ge=1, le=1000)
+    lenses: tuple[Degrees, Degrees] | None = None
     split: Literal["train", "val", "test", "all"] = "all"
     metric: Metric = "rri"
     prune: Literal["mesh", "known"] = "mesh"
     all_round: bool = False
     max_climb: float = Field(0.5, ge=0, allow_inf_nan=True)
     points_per_view: int = Field(4096, ge=1)
+    store_volumes: bool = True
     coverage_side: int = Field(4, ge=1, le=1024)
 
     def described(self) -> dict[str, Any]:
         """As plans note them."""
-        return self.model_dump() | ({"max_climb": "inf"} if self.max_climb == float("inf") else {})
+        return (
+            self.model_dump()
+            | {"lenses": self.lenses and list(self.lenses)}
+            | ({"max_climb": "inf"} if self.max_climb == float("inf") else {})
+        )
 
     def of_states(self) -> dict[str, Any]:
         """What shapes stored states, as a cache notes it: without what is as in the first release."""

@@ -18,6 +18,7 @@ from pipeline.cache.store.writer import write_samples
 from pipeline.models.compute.threads import thread_map
 from pipeline.models.errors import InputError
 from pipeline.models.geometry.poses import moved
+from pipeline.models.mapping.samples import Known
 from pipeline.models.oracle.oracle import Oracle
 from pipeline.stages.label.sample import begin_reconstruction, labelled
 from pipeline.stages.observe.history import Start, starts_by_scene
@@ -75,7 +76,7 @@ def _plan_mesh(job: PlanJob, url: str, parts: dict[Policy, Part], threads: int) 
     scenes = job.scenes_of(url)
     if numbers := [number for number, scene in enumerate(scenes) if job.wants(scene, scenes[scene])]:
         source = MeshStarts(url, job.label, job.device, max(threads // len(numbers), 1))
-        starts = list(map(source.snippet, numbers))
+        starts = [source.snippet(number, job.plan.lenses) for number in numbers]
         for start, outcome in zip(starts, _outcomes(job, starts, source.oracle, list(parts), threads), strict=True):
             _keep(job, [start], [outcome], identify(url), source.oracle, parts)
 
@@ -165,7 +166,8 @@ def _roll_out(job: PlanJob, policy: Policy, episode: Episode) -> _Outcome:
         episode.take(int(np.argmax(scores)))
         if job.store and not episode.is_stuck:
             sample = labelled(state, episode.candidates, episode.reconstruction, episode.scores)
-            states.append(sample | state.volumes(with_network=job.evl is not None))
+            sample |= Known.of(state.voxels).around(state.world_from_reference[:3, 3]).arrays()
+            states.append(sample | (state.volumes(job.evl is not None) if job.plan.store_volumes else {}))
     # With nowhere to go, the figures stay as they are.
     standings = episode.standings + episode.standings[-1:] * (job.plan.steps - len(state.taken))
     figures = Figures(

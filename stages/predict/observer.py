@@ -24,7 +24,7 @@ class Observer:
     def __init__(self, record: RunRecord, checkpoint: str | None = None, device: str = "cpu") -> None:
         self.labels, self.device = LabelSettings.from_described(record.binner.provenance.labels), device
         arrays, stored = record.settings_of_head().arrays(), record.evl or {}
-        self._reads_volumes = record.reads_volumes
+        self._reads_volumes, self.reads_target = record.reads_volumes, "target_size" in arrays
         self.side, self.network = record.grid_side, None
         if record.needs_network:
             if checkpoint is None:
@@ -38,7 +38,10 @@ class Observer:
     def state(self, start: Start) -> State:
         if self._reads_volumes:
             snippet_camera(start.snippet)  # Refused here, it fails alone.
-        return State(start, self.labels)
+        state = State(start, self.labels)
+        if self.reads_target:
+            _ = state.target
+        return state
 
     def capture_state(self, capture: Capture) -> State:
         if self.network:
@@ -51,4 +54,5 @@ class Observer:
             volumes = evl_samples([state.snippet for state in states], self.network, device=self.device)
         else:
             volumes = [state.volumes(False, self.side) if self._reads_volumes else {} for state in states]
-        return [state.sample | own for state, own in zip(states, volumes, strict=True)]
+        samples = (state.inputs() if self.reads_target else state.sample for state in states)
+        return [sample | own for sample, own in zip(samples, volumes, strict=True)]

@@ -64,7 +64,7 @@ def rank_shards(
 def _rank_shard(
     shard: str, keys: Sequence[str], scorer: Scorer, observer: Observer, views: Views | None, earlier: Sequence[str]
 ) -> Iterator[Ranking | DataError]:
-    boxes = views is None and observer.labels.target.object is not None
+    boxes = (views is None or observer.reads_target) and observer.labels.target.object is not None
     snippets = list(read_shard(shard, images=observer.network is not None, boxes=boxes))
     if keys and not any(snippet.key in keys for snippet in snippets):
         return

@@ -1,5 +1,6 @@
 """A trained head in use: candidate poses in, scores out, with no mesh."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -16,11 +17,12 @@ from pipeline.models.geometry.cameras import Camera
 from pipeline.models.geometry.upright import why_not_upright
 from pipeline.models.heads.arrays import Inputs
 from pipeline.models.heads.base import to_device
-from pipeline.models.heads.blocks.coral import class_probabilities, rank_score
+from pipeline.models.heads.blocks.coral import class_probabilities, log_gain, rank_score
 from pipeline.models.learning.gains import GAINS, Metric
 from pipeline.stages.observe.captures.capture import Capture
 from pipeline.stages.observe.history import Histories, Start
 from pipeline.stages.observe.settings import LabelSettings
+from pipeline.stages.observe.state import State
 from pipeline.stages.predict.checks import checked_inputs
 from pipeline.stages.predict.observer import Observer
 from pipeline.stages.runs.checkpoints import Checkpoint, read_checkpoint
@@ -31,7 +33,7 @@ VIEWS_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Prediction:
-    """For each of N candidates its score, a rank in [0, 1], and the gain by the `metric` that its classes imply."""
+    """For each of N candidates its score, a rank in [0, 1], and the gain by the `metric` that the head expects."""
 
     scores: np.ndarray
     expected_gain: np.ndarray
@@ -62,7 +64,8 @@ class Scorer:
             raise InputError("open a run with Scorer.load(RUN)")
         self.checkpoint, self.record, self.device = checkpoint, checkpoint.record, pick_device(device)
         self.head = checkpoint.head().to(self.device)
-        self.arrays = input_names(self.record.settings_of_head())
+        self._settings = self.record.settings_of_head()
+        self.arrays, self.reads_map = input_names(self._settings), "map_sight" in self._settings.optional_arrays
         self._check_upright, self._histories = check_upright, Histories()
         self._observers: dict[str | None, Observer] = {}
 
@@ -101,8 +104,27 @@ class Scorer:
     ) -> Prediction:
         """`score`, with the order and the expected gain."""
         logits = self._logits(sample, world_from_camera, camera)
-        expected = class_probabilities(logits).numpy() @ self.record.binner.bin_means
+        if self.record.train.poisson_weight:
+            expected = (
+                log_gain(logits.double(), torch.from_numpy(self.record.binner.log_edges)).exp().numpy()
+                * self.record.binner.scale
+            )
+        else:
+            expected = class_probabilities(logits).numpy() @ self.record.binner.bin_means
         return Prediction(rank_score(logits).numpy(), expected, self.record.metric)
+
+    def choose(self, state: State, views: np.ndarray) -> np.ndarray:
+        """(N,) for the next of many steps from a `state`; higher is better.
+
+        A head that tells the m² of coverage is also drawn towards good views that it has passed by.
+        """
+        sample = state.inputs(with_map=self.reads_map)
+        if self.record.reads_volumes:
+            sample |= state.volumes(self.record.needs_network, self.record.grid_side)
+        if not self.record.train.poisson_weight or self.record.metric != "coverage":
+            return self.score(sample, views)
+        step = int(sample["views_so_far"])
+        return state.leads.scores(state.voxels, step, views, lambda poses: self.predict(sample, poses).expected_gain)
 
     @cached_property
     def _trained_on_upright_views(self) -> bool:
@@ -111,9 +133,8 @@ class Scorer:
 
     @torch.no_grad()
     def _logits(self, sample: Inputs, world_from_camera: np.ndarray | None, camera: Camera | None) -> Tensor:
-        inputs = checked_inputs(
-            self.record.head, self.arrays, sample, world_from_camera=world_from_camera, camera=camera
-        )
+        names = input_names(self._settings, sample if isinstance(sample, Mapping) else ())
+        inputs = checked_inputs(self.record.head, names, sample, world_from_camera=world_from_camera, camera=camera)
         poses = inputs["world_from_camera"]
         if self._check_upright:
             walked = inputs.get("trajectory", inputs["world_from_reference"][None])
@@ -122,7 +143,7 @@ class Scorer:
         parts = [torch.empty(0, self.record.binner.num_classes - 1)]
         for start in range(0, len(poses), VIEWS_AT_ONCE):
             inputs["world_from_camera"] = poses[start : start + VIEWS_AT_ONCE]
-            batch = collate(self.head, [head_inputs(self.head, self.arrays, inputs)])
+            batch = collate(self.head, [head_inputs(self.head, names, inputs)])
             with torch_threads(1):  # For one snippet, waking further threads takes longer than they save.
                 parts.append(self.head(to_device(batch, self.device))[0].cpu())
         logits = torch.cat(parts)

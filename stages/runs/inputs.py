@@ -1,6 +1,6 @@
 """From samples to a head's batches, the same way in training, in judging and in use."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -22,8 +22,10 @@ TARGETS = ("mask", "gain", "label", "coverage", "baseline_pose")
 POSE_ARRAYS = ("world_from_camera", "world_from_reference", "camera")
 
 
-def input_names(settings: HeadSettings) -> tuple[str, ...]:
-    names = tuple(dict.fromkeys([*POSE_ARRAYS, *settings.arrays()]))
+def input_names(settings: HeadSettings, sample: Container[str] = ()) -> tuple[str, ...]:
+    """What the head needs, and what it can use of this `sample`."""
+    optional = settings.optional_arrays if all(name in sample for name in settings.optional_arrays) else ()
+    names = tuple(dict.fromkeys([*POSE_ARRAYS, *settings.arrays(), *optional]))
     if others := sorted(set(names) - schema.names(role="input")):
         raise InputError(f"head {settings.name} reads {', '.join(others)}, which the schema does not have as inputs")
     return names

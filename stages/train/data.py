@@ -68,9 +68,10 @@ def load_training_data(
         lacking = "validation" if len(train) else "training"
         raise DataError(f"no {lacking} scene of {cache.url} has volumes; run `pipeline cache-evl` on all the shards")
     keys = [keys[index] for index in (*train, *val)]
-    preparer, names = build_head(head_settings, binner.num_classes), input_names(head_settings)
+    preparer = build_head(head_settings, binner.num_classes)
 
     def make(index: int) -> Arrays:
+        names = input_names(head_settings, cache[keys[index]])
         return labelled_example(cache, keys[index], preparer, names, binner, settings.coverage_blend > 0)
 
     return TrainingData(

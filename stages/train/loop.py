@@ -46,6 +46,7 @@ class Trainer:
         self._seed("weights")
         self.head = build_head(data.settings, data.binner.num_classes).to(device)
         self.objective = Objective(settings, data.binner).to(device)
+        self.head.coral.meet(self.objective.log_edges)
         if settings.bias_init == "prior_logits":
             self.head.coral.start_from_priors(self.objective.priors)
         self.parameters = [*self.head.parameters(), *self.objective.parameters()]

@@ -29,7 +29,7 @@ from pipeline.stages.units.agenda import (
 )
 from pipeline.stages.units.succession import succession
 from pipeline.stages.units.task import Stage, Task, run_task
-from pipeline.stages.wording import counted, left_out_note, listing
+from pipeline.stages.wording import apart_from_skips, counted, left_out_note, listing
 
 NOTE_INTERVAL = 10.0
 """Seconds for which a failure may stay out of the ledger, which is written whole."""
@@ -172,6 +172,7 @@ class StageRun:
         catalog.ledger = Ledger.read(self._cache, self._stage.name)
         problems = held_back + [self._failed[url] for url in sorted(self._failed)]
         problems += [f"{url}: {key}: {why}" for url, unit in ours.items() for key, why in unit.rejected.items()]
+        problems, skips = apart_from_skips(problems, any(unit.keys for unit in catalog.units.values()))
         problems += [str(DamageError(problem)) for problem in catalog.problems()]
         left_out = {x.meshes[scene].url: what for x in ours.values() for scene, what in (x.left_out or {}).items()}
         readings = [note for unit in ours.values() for note in unit.notes]
@@ -184,7 +185,7 @@ class StageRun:
             snippets=sum(len(unit.keys) for unit in catalog.units.values()),
             unnamed=sum(len(unit.keys) for unit in unnamed),
             problems=problems,
-            notes=[*map(left_out_note, left_out, left_out.values()), *self._notes, *readings],
+            notes=[*map(left_out_note, left_out, left_out.values()), *self._notes, *readings, *skips],
         )
 
     def _own_units(self) -> dict[str, Unit]:

@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 from pipeline import Oracle, Pinhole
 from pipeline.models.geometry.poses import look, rigid, transform
 from pipeline.models.mapping import classical, voxels
+from pipeline.models.mapping.leads import Leads
 from pipeline.models.mapping.voxels import VOXEL, VoxelMap
 from tests.support.plain.oracle import clutter
 
@@ -44,7 +45,7 @@ def test_unknown_volume_equals_its_plain_twin_in_any_world():
     for pose in found.poses(poses):
         places = pose[:, 3] + along[:, None, None] * (rays @ pose[:, :3].T)
         at = tuple(np.moveaxis(np.floor(places).astype(int) + 30, -1, 0))
-        is_known = (np.pad(found.sight, 30)[at] & 127) >= 127 - 40
+        is_known = (np.pad(found.sight, 30)[at] & 31) > 31 - 10
         has_stopped = (
             (is_known & (np.pad(found.cells, 30)[at] > 0)) | (places[..., 2] < floor) | (places[..., 2] > ceiling)
         )
@@ -69,7 +70,7 @@ def test_worth_fades_along_the_ways():
     )
     steps = shortest_path(np.abs(cells[:, None] - cells).sum(axis=2) == 1)
     expected = (0.9**steps * worth[is_way]).max(axis=1)
-    np.testing.assert_allclose(classical._faded(worth, is_way, 0.9)[is_way], expected, rtol=1e-5)
+    np.testing.assert_allclose(classical.faded(worth, is_way, 0.9)[is_way], expected, rtol=1e-5)
 
 
 def test_the_map_stays_bounded_on_a_long_way():
@@ -77,3 +78,20 @@ def test_the_map_stays_bounded_on_a_long_way():
     for metres in (0, 40, 80, 120, 5000):
         found.add_view(look([metres, metres, 0], 0.0), CAMERA, depth)
         assert found.distance(np.array([[metres + 2.0, metres, 0]]), 1)[0] < 0.06 and max(found.sight.shape) <= 512
+
+
+def test_a_view_that_was_passed_by_pulls_until_its_gain_is_gone():
+    found, leads, worth = VoxelMap(look([0, 0, 0], 0.0)), Leads(), [10.0]
+    there_and_on = look([[4, 0, 0], [6, 0, 0]], 0.0)
+
+    def gains_of(poses):
+        return np.where(poses[:, 0, 3] < 1, worth[0], 0.0)
+
+    found.add_view(look([0, 0, 0], 0.0), CAMERA, np.full((40, 48), 8.0))
+    assert leads.scores(found, 0, look([[0.5, 0, 0]], 2.0), gains_of) == [10]
+    found.stand_at(look([5, 0, 0], 0.0))
+    pulled = leads.scores(found, 1, there_and_on, gains_of)
+    np.testing.assert_allclose(pulled, 10 * np.exp(-0.1 * np.array([3.5, 5.5])), rtol=0.05)
+    np.testing.assert_array_equal(leads.scores(found, 1, there_and_on[::-1], gains_of), pulled[::-1])
+    worth[0] = 0
+    assert not leads.scores(found, 2, there_and_on, gains_of).any()

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipeline import Oracle, Region, open_cache
+from pipeline import Oracle, Region, Scorer, open_cache
 from pipeline.cache.errors import DataError
 from pipeline.cache.meshes.ply import encode_ply
 from pipeline.cache.records import Mesh
@@ -13,6 +13,7 @@ from pipeline.models.geometry.cameras import Fisheye624, camera_from_array
 from pipeline.models.geometry.clouds import merge_points
 from pipeline.stages.label.shard import label_shard
 from pipeline.stages.observe.settings import LabelSettings
+from tests.support.caches import pipeline
 from tests.support.shards import make_snippet, members_of, room_mesh, write_scene, write_tar
 
 SMALL = {"camera": {"scale": 0.1}, "candidates": {"count": 8}}
@@ -154,3 +155,23 @@ def test_a_shard_from_ateks_own_writer(shared_data):
         assert sample["rri"].shape == (60,) and 0 < sample["rri"].min() < sample["rri"].max() < 1
         assert (sample["valid_pixels"] == 120 * 120).all()
         assert sample["accuracy_before"] == pytest.approx(0.002**2, rel=0.3)
+
+
+def test_snippets_without_the_target_object_are_skipped_and_counted_unless_all_are(tmp_path):
+    snippets = [make_snippet("1", 0), replace(make_snippet("1", 1), boxes=())]
+    write_tar(tmp_path / "data/0.tar", members_of(*snippets))
+    (tmp_path / "data/scene_ply_1.ply").write_bytes(encode_ply(room_mesh()))
+    (tmp_path / "c.toml").write_text(
+        '[label.target]\nobject = "table"\n[label.candidates]\ncount = 8\n[binner]\nclasses = 2'
+    )
+    shards, run, config = ("--shards", tmp_path / "data"), tmp_path / "run", ("--config", tmp_path / "c.toml")
+    assert "sees cabinet, table" in pipeline(
+        "label", *shards, "--cache", tmp_path / "none", "--target-object", "piano", status=1
+    )
+    said = [pipeline("label", *shards, "--cache", tmp_path / "cache", *config)]
+    quick = "--head", "scout", "--epochs", 1, "--no-holdout", *config
+    pipeline("train-from-cache", "--cache", tmp_path / "cache", "--out", run, *quick)
+    assert "target_size" in Scorer.load(run).arrays
+    said.append(pipeline("predict", *shards, "--run", run))
+    said.append(pipeline("plan", *shards, "--policy", run, "--steps", 2, "--out", tmp_path / "plan", *config))
+    assert all("Skipped 1 snippet without the target object" in text for text in said)

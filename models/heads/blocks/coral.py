@@ -5,6 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 PRIOR_FLOOR = 1e-6
+_SLOPE = 2.0
+"""Of a logit in the log of the gain. At 2, a gain is within twice or half the expected one in six cases of ten."""
 
 
 class CoralLayer(nn.Module):
@@ -20,10 +22,35 @@ class CoralLayer(nn.Module):
         with torch.no_grad():
             self.bias.copy_(torch.logit(priors, PRIOR_FLOOR))
 
+    def meet(self, log_edges: Tensor) -> None:
+        """Hear of `Binner.log_edges` (K - 1,), before training."""
+
     def forward(self, features: Tensor) -> Tensor:
         # Half precision here would tie candidates that differ.
         with torch.autocast(features.device.type, enabled=False):
             return self.value(features.float()) + self.bias
+
+
+class LogGainLayer(CoralLayer):
+    """For a head whose one feature is the log of its expected gain. It learns nothing: the classes' edges set it."""
+
+    def __init__(self, num_classes: int) -> None:
+        nn.Module.__init__(self)
+        self.register_buffer("bias", torch.zeros(num_classes - 1))
+
+    def start_from_priors(self, priors: Tensor) -> None:
+        pass
+
+    def meet(self, log_edges: Tensor) -> None:
+        self.bias.copy_(-_SLOPE * log_edges)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return _SLOPE * features.float() + self.bias
+
+
+def log_gain(logits: Tensor, log_edges: Tensor) -> Tensor:
+    """(..., K - 1) to (...): what `LogGainLayer` was given, and what a Poisson loss teaches any head to mean."""
+    return logits.mean(-1) / _SLOPE + log_edges.mean()
 
 
 def exceeds(labels: Tensor, num_thresholds: int) -> Tensor:

@@ -44,7 +44,8 @@ def add_structure(room: Room) -> None:
             _put(room, [pillar], placement(x, y))
     if height > 2.7 and rng.random() < 0.3:
         axis, drop = rng.integers(2), rng.uniform(0.1, min(0.2 * height, height - 2.4))
-        for middle in np.arange(*room.inside[:, axis] + [0.6, -0.6], rng.uniform(1.2, 4)):
+        first, last = room.inside[:, axis]
+        for middle in np.arange(first + 0.6, last - 0.6, rng.uniform(1.2, 4)):
             low, high = room.inside.copy()
             low[axis], high[axis] = middle - 0.1, middle + 0.1
             room.pieces.append(_thing([box([*low, height - drop], [*high, height - 0.01])], paint))

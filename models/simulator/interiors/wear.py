@@ -37,8 +37,8 @@ def bend(rng: Generator, scene: Scene, top_floor: float) -> Scene:
             np.outer(x * y, taper) + np.column_stack([y, x]) * (skew + np.column_stack([y, x]) * curve)
         )
     plan *= rng.uniform(0.9, 1.25)
-    yaw = rng.uniform(-np.pi, np.pi)
-    vertices = transform(placement(*rng.uniform(-10, 10, 2), 0, yaw), points).astype(np.float32)
+    yaw, (x, y) = rng.uniform(-np.pi, np.pi), rng.uniform(-10, 10, 2)
+    vertices = transform(placement(x, y, 0, yaw), points).astype(np.float32)
     return replace(scene, vertices=vertices, bearing=yaw)
 
 
@@ -73,7 +73,7 @@ def with_fitted_boxes(scene: Scene) -> Scene:
     """Each object's box is drawn anew round what is left of it. Its axes have turned by the scene's bearing."""
     order = np.argsort(scene.face_object, kind="stable")
     owners, starts = np.unique(scene.face_object[order], return_index=True)
-    objects, numbers = [], np.full(len(scene.objects) + 1, -1)
+    objects, numbers = list[SceneObject](), np.full(len(scene.objects) + 1, -1)
     for owner, own in zip(owners, np.split(order, starts[1:]), strict=True):
         if owner >= 0:
             turn = placement(yaw=scene.bearing) @ scene.objects[owner].world_from_object

@@ -17,6 +17,7 @@ from pipeline.commands.options import (
 )
 from pipeline.config import Config, config_option
 from pipeline.models.learning.gains import GAINS, Metric
+from pipeline.stages.wording import apart_from_skips
 from pipeline.terminal import TERMINAL, say
 
 if TYPE_CHECKING:
@@ -100,6 +101,9 @@ def command(
             click.echo(_table(result, scorer.record.metric))
     if out and results:
         say(f"Views and picture: {out}")
+    problems, skips = apart_from_skips(problems, bool(results) and not keys)
+    for note in skips:
+        say(note)
     absent = sorted(set(keys) - {result["key"] for result in results})
     fail_for(problems or [f"{inputs.pattern} has no snippet {key}" for key in absent])
 

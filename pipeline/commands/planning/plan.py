@@ -32,6 +32,7 @@ from pipeline.models.learning.splits import SplitSettings
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.plan.settings import PlanSettings
 from pipeline.stages.volumes.settings import EvlSettings
+from pipeline.stages.wording import apart_from_skips
 from pipeline.terminal import TERMINAL, say
 
 if TYPE_CHECKING:
@@ -165,11 +166,11 @@ def compare_policies(
         for part in outcome.value.values():
             rejections |= {f"{outcome.unit}: snippet {key}: {reason}" for key, reason in part.rejected.items()}
             notes |= {*part.left_out.values(), *part.notes}
-    for note in abridged(sorted(notes)):
+    problems, skips = apart_from_skips(sorted([*failures, *rejections]), comparison.has_rollouts)
+    for note in abridged(sorted(notes)) + skips:
         say(note)
     if job.store:
         note_done(job.store, "rollout")
-    problems = sorted([*failures, *rejections])
     if not comparison.has_rollouts:
         fail_for(problems or [f"no scene of these inputs is in the {job.plan.split} split"])
     try:
