@@ -87,7 +87,7 @@ def test_a_view_that_was_passed_by_pulls_until_its_gain_is_gone():
     def gains_of(poses):
         return np.where(poses[:, 0, 3] < 1, worth[0], 0.0)
 
-    found.add_view(look([0, 0, 0], 0.0), CAMERA, np.full((40, 48), 8.0))
+    found.add_view(look([0, 0, 0], 0.0), CAMERA.scaled(3), np.full((120, 144), 8.0))
     assert leads.scores(found, 0, look([[0.5, 0, 0]], 2.0), gains_of) == [10]
     found.stand_at(look([5, 0, 0], 0.0))
     pulled = leads.scores(found, 1, there_and_on, gains_of)

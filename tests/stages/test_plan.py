@@ -184,7 +184,8 @@ def test_stored_states_are_labelled_samples_that_train(root, tmp_path, oracle):
     cache = open_cache(store)
     start, first, second = (cache[key] for key in list(cache)[:3])
     assert (len(cache), [int(sample["views_so_far"]) for sample in (start, first, second)]) == (18, [1, 2, 3])
-    assert {name: first[name].dtype for name in first} == {name: start[name].dtype for name in start}
+    assert {name: first[name].dtype for name in start} == {name: start[name].dtype for name in start}
+    assert first.keys() - start.keys() == {"map_sight", "map_covered", "world_from_map"}
     afresh = oracle.score(second["points"], second["world_from_camera"], camera_from_array(second["camera"]))
     np.testing.assert_allclose(second["rri"], afresh.rri, atol=1e-3)
     trained = invoke(
@@ -326,7 +327,7 @@ def test_a_head_gets_the_grid_that_it_trained_on(root, tmp_path, monkeypatch):
     cache = write_cache(tmp_path / "cache", [0, 1], 2, evl={"grid_side": 96, "checkpoint_sha256": None}, side=96)
     invoke(root, "train-from-cache", "--cache", cache, "--head", "vin-v1", "--epochs", 1, "--out", tmp_path / "run")
     score, shapes = Scorer.score, set()
-    monkeypatch.setattr(Scorer, "score", lambda self, sample: shapes.add(sample["counts"].shape) or score(self, sample))
+    monkeypatch.setattr(Scorer, "score", lambda self, x, views: shapes.add(x["counts"].shape) or score(self, x, views))
     result = plan(root, tmp_path / "out", tmp_path / "run", shards=root / "data/0")
     assert result.exit_code == 0, result.output
     assert shapes == {(96, 96, 96)}

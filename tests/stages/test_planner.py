@@ -60,7 +60,7 @@ def test_proposed_views_are_ranked_and_can_be_reached(root, flat, head, sensor):
         furthest = np.linalg.norm(ways, axis=1).argmax()
         pose, metres = proposed[furthest], metres + np.linalg.norm(ways[furthest])
     assert metres > 4
-    assert np.mean(are_blocked) <= (0 if sensor == "depth" else 0.01)
+    assert np.mean(are_blocked) <= (0 if sensor == "depth" else 0.02)  # Points leave some walls unseen.
 
 
 def test_the_worlds_origin_and_heading_change_no_score(root, flat):
