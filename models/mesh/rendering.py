@@ -27,6 +27,7 @@ from pipeline.models.mesh.queries import enter, leaf_facing, next_child
 from pipeline.models.mesh.tree import BOX_ROWS
 
 SCRATCH_ROWS = 13
+_BOX_MARGIN = np.float32(1e-5)
 _SMALL_BOX = 3
 """A box whose sides sum to fewer tiles is tested ray by ray: on a fine mesh most are hidden, or lie between rays."""
 
@@ -93,6 +94,10 @@ def _touching(scratch: np.ndarray, windows: np.ndarray, block: int, lane: int, f
 def _tiles_entering(low: tuple, high: tuple, view: tuple, tiles: np.ndarray, met: int) -> int:
     """Of the `tiles` that are `met` (bits), those with a ray that enters a box before what it has hit."""
     (axes, origin, rays, nearness), kept = view, 0
+    # Rounding may give a ray along an edge to either triangle, so it must enter the boxes of both.
+    corners = geometry.magnitudes(geometry.minus(low, origin)), geometry.magnitudes(geometry.minus(high, origin))
+    margin = geometry.dot(geometry.plus(corners[0], corners[1]), (_BOX_MARGIN, _BOX_MARGIN, _BOX_MARGIN))
+    low, high = geometry.minus(low, (margin, margin, margin)), geometry.plus(high, (margin, margin, margin))
     while met:
         lane, met = lowest_bit(met), met & (met - 1)
         tile = item(tiles, lane)

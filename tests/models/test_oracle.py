@@ -17,6 +17,7 @@ from pipeline.models.geometry.cameras import camera_from_array
 from pipeline.models.geometry.poses import invert, look, transform
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.mesh.surface import pieces
+from pipeline.models.simulator.interiors.shapes import box, tessellate
 from tests.support.plain import oracle as plain
 from tests.support.plain.oracle import CAMERA, clutter, subdivided
 from tests.support.shards import TABLE, room_mesh
@@ -80,6 +81,13 @@ def test_no_ray_slips_between_faces():
     edges = room.vertices[room.faces[:, :2]].mean(axis=1)
     assert np.isfinite(index.cast(centre, np.concatenate([room.vertices, edges]) - centre)[0]).all()
     assert index.render(look(centre, np.arange(8) * np.pi / 4), Pinhole(65, 65, 32, 32, 32, 32))[0].all()
+
+
+@pytest.mark.parametrize("focal", [51, 60])
+def test_no_ray_slips_between_the_boxes_of_a_fine_mesh(focal):
+    index = MeshIndex(*tessellate(box([0, 0, 1], [4, 4, 5]), 4 / 128)[:2])
+    yaw, pitch = (np.radians(x.ravel()) for x in np.meshgrid(np.arange(0, 360, 45), np.arange(-90, 91, 45)))
+    assert index.render(look([2, 2, 3], yaw, pitch), Pinhole(120, 120, focal, focal, 59.5, 59.5))[0].all()
 
 
 @pytest.mark.parametrize("camera", [CAMERA, FISHEYE])
