@@ -27,6 +27,18 @@ def coordinates(name: str, values: ArrayLike) -> np.ndarray:
     return array
 
 
+def cloud(points: ArrayLike) -> np.ndarray:
+    """`coordinates` of points, of which there may be none, in any shape."""
+    return coordinates("points", points) if np.size(points) else np.empty((0, 3))
+
+
+def one_view(world_from_camera: ArrayLike) -> np.ndarray:
+    """`poses` for a single one (4, 4)."""
+    if np.shape(world_from_camera) != (4, 4):
+        raise InputError(f"a view is one pose of shape (4, 4), not {np.shape(world_from_camera)}")
+    return poses("world_from_camera", np.asarray(world_from_camera)[None])[0]
+
+
 def mesh(vertices: ArrayLike, faces: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """(V, 3) float64 and (F, 3) int32. Vertices that no face uses are dropped, whatever they hold."""
     if not np.size(faces) or not np.size(vertices):

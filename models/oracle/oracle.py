@@ -122,7 +122,7 @@ class Oracle:
         """That part of `score` alone, which is much quicker."""
         engine = self._engine(region)
         state = (alone := engine.coverage_alone()).empty_state()
-        alone.absorb(state, engine.measure.counted(self.index.local(_checked(points))))
+        alone.absorb(state, engine.measure.counted(self.index.local(checks.cloud(points))))
         return alone.gains(state, self.index.local_poses(world_from_camera), self.tiles(camera), True).covered
 
     def begin(self, points: ArrayLike = (), region: Region | None = None) -> "Reconstruction":
@@ -131,9 +131,7 @@ class Oracle:
 
     def see(self, world_from_camera: ArrayLike, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
         """What one view (4, 4) measures: its depth map (H, W), and the world points (Q, 3) of the pixels that hit."""
-        if np.shape(world_from_camera) != (4, 4):
-            raise InputError(f"a view is one pose of shape (4, 4), not {np.shape(world_from_camera)}")
-        (pose,), tiles = checks.poses("world_from_camera", np.asarray(world_from_camera)[None]), self.tiles(camera)
+        pose, tiles = checks.one_view(world_from_camera), self.tiles(camera)
         depth = tiles.image(self.index.render_tiles(self.index.local_poses(pose[None])[0], tiles))
         return depth, transform(pose, camera.points_of(depth))
 
@@ -151,10 +149,6 @@ class Oracle:
         return self._engine_class(self.index, measure_of(self.index, self.completeness, self.coverage_distance, crop))
 
 
-def _checked(points: ArrayLike) -> np.ndarray:
-    return checks.coordinates("points", points) if np.size(points) else np.empty((0, 3))
-
-
 class Reconstruction:
     """A cloud and its distances to the mesh. `accuracy` and `completeness` are its two error terms in m².
 
@@ -163,7 +157,12 @@ class Reconstruction:
     """
 
     def __init__(self, oracle: Oracle, engine: Engine, points: ArrayLike) -> None:
-        self.oracle, self._engine, self._state, self._points = oracle, engine, engine.empty_state(), _checked(points)
+        self.oracle, self._engine, self._state, self._points = (
+            oracle,
+            engine,
+            engine.empty_state(),
+            checks.cloud(points),
+        )
         counted = engine.measure.counted(oracle.index.local(self._points))
         self.completeness, self.covered = engine.absorb(self._state, counted)
         if oracle.left_out:

@@ -47,7 +47,7 @@ class Planner:
 
     def add_points(self, points: ArrayLike, world_from_camera: ArrayLike) -> None:
         """The world `points` (P, 3) that the camera saw from this pose, however few."""
-        seen = checks.coordinates("points", points) if np.size(points) else np.empty((0, 3))
+        seen = checks.cloud(points)
         pose = self._enter(world_from_camera)
         self._add(pose, None, seen - self._origin)
 
@@ -72,9 +72,7 @@ class Planner:
 
     def _enter(self, world_from_camera: ArrayLike) -> np.ndarray:
         """The pose in our own world, which has its origin at the first camera, since points are kept in float32."""
-        if np.shape(world_from_camera) != (4, 4):
-            raise InputError(f"a view is one pose of shape (4, 4), not {np.shape(world_from_camera)}")
-        poses = checks.poses("world_from_camera", np.asarray(world_from_camera)[None])
+        poses = checks.one_view(world_from_camera)[None]
         if self._known is None:
             self._origin = poses[0, :3, 3].copy()
             self._known = State.blank(self.camera, self._shifted(poses, -1)[0])

@@ -10,7 +10,7 @@ from pipeline.models.geometry.poses import rigid, transform
 from pipeline.models.simulator import materials
 from pipeline.models.simulator.interiors import furniture as make
 from pipeline.models.simulator.interiors.furnishing import Room, bounds_of
-from pipeline.models.simulator.interiors.furniture import Piece, placement
+from pipeline.models.simulator.interiors.furniture import Piece, piece_of, placement
 from pipeline.models.simulator.interiors.shapes import ball, box, lathe
 
 _MOST_IN_ROWS = 60
@@ -39,7 +39,7 @@ def add_structure(room: Room) -> None:
     if room.size.min() > 6 and rng.random() < 0.5:
         half = rng.uniform(0.12, 0.35)
         square, round_ = box([-half, -half, 0], [half, half, height]), lathe([0, 0, 0], [(half, 0), (half, height)])
-        pillar = _thing([square if rng.random() < 0.6 else round_], paint)
+        pillar = piece_of("other", ([square if rng.random() < 0.6 else round_], paint))
         for x, y in _grid(room.inside + np.array([[2.5], [-2.5]]), rng.uniform(4, 8, 2)):
             _put(room, [pillar], placement(x, y))
     if height > 2.7 and rng.random() < 0.3:
@@ -48,7 +48,7 @@ def add_structure(room: Room) -> None:
         for middle in np.arange(first + 0.6, last - 0.6, rng.uniform(1.2, 4)):
             low, high = room.inside.copy()
             low[axis], high[axis] = middle - 0.1, middle + 0.1
-            room.pieces.append(_thing([box([*low, height - drop], [*high, height - 0.01])], paint))
+            room.pieces.append(piece_of("other", ([box([*low, height - drop], [*high, height - 0.01])], paint)))
 
 
 def add_clutter(room: Room, density: float) -> None:
@@ -77,7 +77,7 @@ def stairs(rng: Generator, length: float, width: float, rise: float) -> Piece:
         if has_railing:
             shapes.append(box([x, width - 0.04, z], [x + 0.04, width, z + 0.9]))
             shapes.append(box([x, width - 0.06, z + 0.9], [x + going, width, z + 0.95]))
-    return _thing(shapes, materials.wood(rng))
+    return piece_of("other", (shapes, materials.wood(rng)))
 
 
 def _grid(corners: np.ndarray, pitch: np.ndarray) -> np.ndarray:
@@ -88,10 +88,6 @@ def _grid(corners: np.ndarray, pitch: np.ndarray) -> np.ndarray:
 
 def _put(room: Room, group: list[Piece], middle: np.ndarray) -> None:
     room.place(group, lambda low, high: middle @ placement(*-(low + high)[:2] / 2), tries=1)
-
-
-def _thing(shapes: list[np.ndarray], material: materials.Material, category: str = "other") -> Piece:
-    return Piece(category, [(np.concatenate(shapes), material)], np.eye(4))
 
 
 def _rack(rng: Generator, height: float) -> list[Piece]:
@@ -109,8 +105,8 @@ def _rack(rng: Generator, height: float) -> list[Piece]:
         for x in np.arange(0.1 - half, half - 0.6, 0.6)
         if rng.random() < fullness
     ]
-    shelves = _thing(frame, materials.lacquer(rng), "shelves")
-    return [shelves, _thing(goods, materials.printed(rng), "container")] if goods else [shelves]
+    shelves = piece_of("shelves", (frame, materials.lacquer(rng)))
+    return [shelves, piece_of("container", (goods, materials.printed(rng)))] if goods else [shelves]
 
 
 def _pile(rng: Generator) -> list[Piece]:
@@ -118,13 +114,13 @@ def _pile(rng: Generator) -> list[Piece]:
     boxes = [
         box([i * side, j * side, 0], [(i + 0.95) * side, (j + 0.95) * side, z]) for (i, j), z in np.ndenumerate(heights)
     ]
-    return [_thing(boxes, materials.wood(rng), "container")]
+    return [piece_of("container", (boxes, materials.wood(rng)))]
 
 
 def _cubicle(rng: Generator) -> list[Piece]:
     half, depth, height = rng.uniform([1, 1.2, 1.1], [1.3, 2.2, 1.9])
     screens = [box([-half, -0.07, 0], [half, -0.02, height]), box([-half, -0.02, 0], [0.05 - half, depth, height])]
-    return [_thing(screens, materials.fabric(rng)), *make.desk(rng)]
+    return [piece_of("other", (screens, materials.fabric(rng))), *make.desk(rng)]
 
 
 def _oddment(rng: Generator, largest: float) -> Piece:
@@ -137,4 +133,4 @@ def _oddment(rng: Generator, largest: float) -> Piece:
         turn = Rotation.from_rotvec(rng.normal(0, [0.5, 0.5, 3]) * [*[rng.random() < 0.5] * 2, 1]).as_matrix()
         shapes.append(transform(rigid(turn, rng.normal(0, largest / 7, 3)), shape))
     lowest = min(shape[..., 2].min() for shape in shapes)
-    return _thing([shape - [0, 0, lowest] for shape in shapes], materials.fabric(rng))
+    return piece_of("other", ([shape - [0, 0, lowest] for shape in shapes], materials.fabric(rng)))

@@ -49,7 +49,7 @@ def sofa(rng: Generator, widths: tuple[float, float] = (1.6, 2.6)) -> list[Piece
     frame += [box([side * half, 0.2, 0], [side * (half - arm), depth, 0.62]) for side in (-1, 1)]
     seams = np.linspace(arm - half, half - arm, max(round(half * 2.6), 1) + 1)
     cushions = [box([a + 0.01, 0.2, 0.28], [b - 0.01, depth + 0.03, 0.45]) for a, b in pairwise(seams)]
-    seat = _piece("sofa" if half > 0.7 else "chair", (frame, fabric(rng)), (cushions, fabric(rng)))
+    seat = piece_of("sofa" if half > 0.7 else "chair", (frame, fabric(rng)), (cushions, fabric(rng)))
     return [seat, *(_pillow(rng, x, 0.35, 0.6) for x in seams[:-1] + 0.25 if rng.random() < 0.5)]
 
 
@@ -66,7 +66,7 @@ def lounge(rng: Generator) -> list[Piece]:
 def bed(rng: Generator) -> list[Piece]:
     half, length, top = rng.uniform(0.48, 0.95), rng.uniform(2, 2.2), rng.uniform(0.45, 0.65)
     frame = [_block(half, 0, 0.07, 0, rng.uniform(0.8, 1.35)), _block(half, 0.07, length, 0, 0.28)]
-    pieces = [_piece("bed", (frame, wood(rng)), ([_block(half - 0.03, 0.07, length - 0.03, 0.28, top)], fabric(rng)))]
+    pieces = [piece_of("bed", (frame, wood(rng)), ([_block(half - 0.03, 0.07, length - 0.03, 0.28, top)], fabric(rng)))]
     pieces += [_pillow(rng, x, 0.35, top + 0.1) for x in ([0] if half < 0.65 else [-half / 2, half / 2])]
     for side in (-1, 1):
         if rng.random() < 0.6:
@@ -116,7 +116,7 @@ def counter(rng: Generator) -> list[Piece]:
     return [
         *_chest(rng, "cabinet", half, 0.62, 0.9, doors, 2),
         *above,
-        _piece("other", ([_block(half, 0, 0.02, 0.9, 1.45)], tiles(rng))),
+        piece_of("other", ([_block(half, 0, 0.02, 0.9, 1.45)], tiles(rng))),
     ]
 
 
@@ -138,14 +138,14 @@ def shelves(rng: Generator) -> list[Piece]:
         for z, side in product(levels[:-1], (-1, 1))
         if rng.random() < 0.7
     ]
-    return [_piece("shelves", (frame, wood(rng)), (books, printed(rng, (0.05, 0.4))))]
+    return [piece_of("shelves", (frame, wood(rng)), (books, printed(rng, (0.05, 0.4))))]
 
 
 def lamp(rng: Generator) -> list[Piece]:
     radius, height = rng.uniform(0.15, 0.26), rng.uniform(1.3, 1.85)
     stand = lathe([0, radius, 0], [(0.14, 0), (0.14, 0.03), (0.018, 0.04), (0.018, height - 0.1)], sides=6)
     shade = lathe([0, radius, height], [(radius, -0.3), (radius * rng.uniform(0.5, 1), 0)])
-    return [_piece("lamp", ([stand], lacquer(rng)), ([shade], paint(rng)))]
+    return [piece_of("lamp", ([stand], lacquer(rng)), ([shade], paint(rng)))]
 
 
 def plant(rng: Generator) -> list[Piece]:
@@ -153,13 +153,13 @@ def plant(rng: Generator) -> list[Piece]:
     pot = lathe([0, 0.35, 0], [(0.12, 0), (0.18, 0.32), (0.02, 0.3), (0.015, height - 0.1)], sides=8)
     centres = rng.uniform([-0.16, 0.19, 0.55], [0.16, 0.51, height], (rng.integers(3, 7), 3))
     leaves = [ball(centre, rng.uniform(0.1, 0.19), rng.uniform(0.08, 0.22)) for centre in centres]
-    return [_piece("plant", ([pot], lacquer(rng)), (leaves, foliage(rng)))]
+    return [piece_of("plant", ([pot], lacquer(rng)), (leaves, foliage(rng)))]
 
 
 def crates(rng: Generator) -> list[Piece]:
     sizes = -np.sort(-rng.uniform(0.25, 0.6, rng.integers(1, 4)))
     return [
-        _piece("container", ([_block(size / 2, 0, size, 0, 0.8 * size)], wood(rng))).moved(
+        piece_of("container", ([_block(size / 2, 0, size, 0, 0.8 * size)], wood(rng))).moved(
             placement(z=z, yaw=rng.normal(0, 0.15))
         )
         for size, z in zip(sizes, 0.8 * (np.cumsum(sizes) - sizes), strict=True)
@@ -169,7 +169,7 @@ def crates(rng: Generator) -> list[Piece]:
 def rug(rng: Generator) -> list[Piece]:
     half, depth, thickness = rng.uniform([0.5, 0.8, 0.008], [1.3, 2, 0.02])
     return [
-        _piece(
+        piece_of(
             "floormat", ([_block(half, 0, depth, 0, thickness)], printed(rng) if rng.random() < 0.5 else fabric(rng))
         )
     ]
@@ -179,7 +179,7 @@ def picture(rng: Generator) -> list[Piece]:
     half, bottom, height = rng.uniform([0.2, 1.15, 0.35], [0.65, 1.45, 0.85])
     canvas = _block(half - 0.04, 0.03, 0.035, bottom + 0.04, bottom + height - 0.04)
     return [
-        _piece("picture", ([_block(half, 0, 0.03, bottom, bottom + height)], lacquer(rng)), ([canvas], printed(rng)))
+        piece_of("picture", ([_block(half, 0, 0.03, bottom, bottom + height)], lacquer(rng)), ([canvas], printed(rng)))
     ]
 
 
@@ -187,16 +187,16 @@ def window(rng: Generator) -> list[Piece]:
     half, sill, top = rng.uniform([0.4, 0.6, 2], [1.1, 1.1, 2.3])
     frame = [_block(half + 0.06, 0, 0.14, sill - 0.04, sill), _block(half + 0.03, 0, 0.05, top, top + 0.06)]
     frame += [box([x - 0.03, 0, sill], [x + 0.03, 0.05, top]) for x in np.linspace(-half, half, round(half * 3) + 1)]
-    return [_piece("window", (frame, lacquer(rng)), ([_block(half, 0, 0.01, sill, top)], blank((0.85, 0.95, 1.0))))]
+    return [piece_of("window", (frame, lacquer(rng)), ([_block(half, 0, 0.01, sill, top)], blank((0.85, 0.95, 1.0))))]
 
 
 def pendant(rng: Generator) -> list[Piece]:
     """A lamp that hangs from z = 0."""
     drop, radius = rng.uniform(0.2, 0.38), rng.uniform(0.12, 0.3)
-    return [_piece("lamp", ([lathe([0, 0, 0], [(radius, -drop), (0.03, 0.14 - drop), (0.01, 0)])], lacquer(rng)))]
+    return [piece_of("lamp", ([lathe([0, 0, 0], [(radius, -drop), (0.03, 0.14 - drop), (0.01, 0)])], lacquer(rng)))]
 
 
-def _piece(category: str, *parts: tuple[list[np.ndarray], Material]) -> Piece:
+def piece_of(category: str, *parts: tuple[list[np.ndarray], Material]) -> Piece:
     return Piece(category, [(np.concatenate(shapes), material) for shapes, material in parts if shapes], np.eye(4))
 
 
@@ -213,12 +213,12 @@ def _legs(half: float, depth: float, height: float) -> list[np.ndarray]:
 
 def _chair(material: Material) -> Piece:
     shapes = [*_legs(0.22, 0.44, 0.42), _block(0.22, 0, 0.44, 0.42, 0.47), _block(0.22, 0, 0.04, 0.47, 0.92)]
-    return _piece("chair", (shapes, material))
+    return piece_of("chair", (shapes, material))
 
 
 def _table(rng: Generator, half: float, depth: float, height: float) -> list[Piece]:
     shapes = [*_legs(half, depth, height - 0.04), _block(half, 0, depth, height - 0.04, height)]
-    return [_piece("table", (shapes, wood(rng))), *_ornaments(rng, half, depth, height)]
+    return [piece_of("table", (shapes, wood(rng))), *_ornaments(rng, half, depth, height)]
 
 
 def _chest(
@@ -232,7 +232,7 @@ def _chest(
         box([a + 0.015, depth, c + 0.015], [b - 0.015, depth + 0.02, d - 0.015])[[0, 1, 3, 4]]
         for (a, b), (c, d) in cells
     ]
-    body = _piece(
+    body = piece_of(
         category, ([_block(half, 0, depth, 0, height)], lacquer(rng)), (fronts, (wood, lacquer)[rng.integers(2)](rng))
     )
     return [body, *(_ornaments(rng, half, depth, height) if height < 1.3 else [])]
@@ -244,14 +244,14 @@ def _ornaments(rng: Generator, half: float, depth: float, top: float) -> list[Pi
         radius, height = rng.uniform(0.05, 0.11), rng.uniform(0.12, 0.4)
         centre = [rng.uniform(0.11 - half, half - 0.11), rng.uniform(0.11, depth - 0.11), top]
         profile = [(0.6 * radius, 0), (radius, 0.4 * height), (radius * rng.uniform(0.3, 1), height)]
-        vases.append(_piece("vase", ([lathe(centre, profile, sides=7)], fabric(rng))))
+        vases.append(piece_of("vase", ([lathe(centre, profile, sides=7)], fabric(rng))))
     return vases
 
 
 def _pillow(rng: Generator, x: float, y: float, z: float) -> Piece:
-    return _piece("pillow", ([ball([x, y, z], 0.22, 0.14)], fabric(rng)))
+    return piece_of("pillow", ([ball([x, y, z], 0.22, 0.14)], fabric(rng)))
 
 
 def _screen(rng: Generator, half: float) -> Piece:
     shapes = [_block(0.08, 0.08, 0.22, 0, 0.1), _block(half, 0.13, 0.17, 0.1, 0.1 + 1.15 * half)]
-    return _piece("other", (shapes, blank((rng.uniform(0.05, 0.15),) * 3)))
+    return piece_of("other", (shapes, blank((rng.uniform(0.05, 0.15),) * 3)))
