@@ -50,6 +50,7 @@ SCHEMA = {
     "target_size": Array((3,), "float64", "label", "input", "state", packed=True, optional=True),
     "map_sight": Array(("X", "Y", "Z"), "uint8", "label", "input", "state", optional=True),
     "map_covered": Array(("X", "Y", "Z"), "uint64", "label", "input", "state", optional=True),
+    "map_votes": Array(("X", "Y", "Z"), "uint16", "label", "input", "state", optional=True),
     "world_from_map": Array((4, 4), "float64", "label", "input", "state", packed=True, optional=True),
     "capture_from_world": Array((4, 4), "float64", "label", "record", "state", packed=True, optional=True),
     "world_from_camera": Array(("N", 4, 4), "float64", "label", "input", "candidates"),

@@ -14,11 +14,12 @@ class Entry(NamedTuple):
 
 COMMANDS = {
     "demo": Entry("demo", "demo", "Run everything on simulated scenes and write a report."),
-    "synth": Entry("synth", "synth", "Simulate walks through flats as ATEK shards with meshes."),
+    "synth": Entry("synth", "synth", "Simulate walks through buildings as ATEK shards with meshes."),
     "label": Entry("caches.label", "label", "Draw candidate views and store their exact RRI and coverage gain."),
     "cache-evl": Entry("caches.cache_evl", "evl", "Store EVL's volumes for each snippet."),
     "fit-binner": Entry("heads.fit_binner", "binner", "Fit the labels' quantile classes on the training scenes."),
     "train-from-cache": Entry("heads.train_from_cache", "train", "Train a head that scores views."),
+    "train-shipped": Entry("heads.train_shipped", "train-shipped", "Train the shipped head again, from nothing."),
     "evaluate": Entry("heads.evaluate", "evaluate", "Measure a trained head beside the baselines."),
     "ablate": Entry("heads.ablate", "ablate", "Train and compare a grid of settings."),
     "predict": Entry("heads.predict", "predict", "Rank candidate views for new snippets, with no mesh."),

@@ -12,6 +12,8 @@ from pipeline.models.mapping.voxels import RANGE, VOXEL, VoxelMap
 _MOST_CAMERAS, _MOST_RAYS = 64, 20_000
 _KEPT_AROUND = int(RANGE / VOXEL) + 6
 """Voxels. Further from the camera, no ray of a candidate arrives."""
+MAP_ARRAYS = ("map_sight", "map_covered", "map_votes", "world_from_map")
+"""The fields of `Known`, as a sample names them."""
 
 
 class Known(NamedTuple):
@@ -19,41 +21,38 @@ class Known(NamedTuple):
 
     sight: np.ndarray
     covered: np.ndarray
+    votes: np.ndarray
     world_from_map: np.ndarray
 
     @classmethod
     def of(cls, voxels: VoxelMap) -> Self:
         """It shares the map's memory."""
-        return cls(voxels.sight, voxels.covered, voxels.world_from_corner)
+        return cls(voxels.sight, voxels.covered, voxels.votes, voxels.world_from_corner)
 
     def around(self, position: np.ndarray) -> "Known":
         """A copy of what matters to views near this place (3,)."""
         middle = ((position - self.world_from_map[:3, 3]) @ self.world_from_map[:3, :3] / VOXEL).astype(int)
-        is_near = np.zeros(self.sight.shape, bool)
-        is_near[tuple(slice(max(x - _KEPT_AROUND, 0), max(x + _KEPT_AROUND, 0)) for x in middle)] = True
-        is_near &= self.sight > 0
-        spans = [np.flatnonzero(is_near.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-        window = tuple(slice(span[0], span[-1] + 1) if len(span) else slice(0, 1) for span in spans)
-        pose = self.world_from_map.copy()
-        pose[:3, 3] += pose[:3, :3] @ [VOXEL * side.start for side in window]
-        return Known(self.sight[window].copy(), self.covered[window].copy(), pose)
+        low, high = np.maximum([middle - _KEPT_AROUND, middle + _KEPT_AROUND], 0)
+        near = self.sight[tuple(map(slice, low, high))]
+        spans = [np.flatnonzero(near.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+        first, last = np.transpose([span[[0, -1]] for span in spans]) + low if len(spans[0]) else np.zeros((2, 3), int)
+        window, pose = tuple(map(slice, first, last + 1)), self.world_from_map.copy()
+        pose[:3, 3] += pose[:3, :3] @ (VOXEL * first)
+        return Known(self.sight[window].copy(), self.covered[window].copy(), self.votes[window].copy(), pose)
 
     def poses(self, world_from_camera: np.ndarray) -> np.ndarray:
         """(N, 3, 4) in the grids' frame, with positions in voxels."""
         return (invert(self.world_from_map) @ world_from_camera)[:, :3] / [1, 1, 1, VOXEL]
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {"map_sight": self.sight, "map_covered": self.covered, "world_from_map": self.world_from_map}
+        return dict(zip(MAP_ARRAYS, self, strict=True))
 
 
 def known_of(sample: Mapping[str, np.ndarray]) -> Known:
-    if "map_sight" not in sample:
+    if not all(name in sample for name in MAP_ARRAYS):
         return Known.of(map_of_sample(sample, every_point=True))
-    sight, covered = (
-        np.ascontiguousarray(sample["map_sight"], np.uint8),
-        np.ascontiguousarray(sample["map_covered"], np.uint64),
-    )
-    return Known(sight, covered, sample["world_from_map"])
+    kinds = np.uint8, np.uint64, np.uint16, np.float64
+    return Known(*(np.ascontiguousarray(sample[name], kind) for name, kind in zip(MAP_ARRAYS, kinds, strict=True)))
 
 
 def map_of_sample(sample: Mapping[str, np.ndarray], every_point: bool = False) -> VoxelMap:

@@ -7,8 +7,8 @@ from pipeline.models.geometry.cameras import Camera, kept_rays
 from pipeline.models.geometry.poses import heading, invert, rigid, transform
 
 VOXEL = 0.2
-RANGE = 10.0
-"""Metres. A ray is followed no further."""
+RANGE, _VOID_RANGE = 16.0, 8.0
+"""Metres. A ray is followed no further than the first, or if it hit nothing, than the second."""
 CLEAR, LIT, NEAR_POINTS, CLOSENESS = 128, 64, 32, 31
 """The bits of `sight`: a depth ray passed on its way to a surface; any ray did; some cell is `covered`; `closeness`."""
 
@@ -17,6 +17,7 @@ _MOST_VOXELS = np.array([512, 512, 128])
 _SPARE_VOXELS = np.array([16, 16, 4])
 _HIT_RAYS, _CARVING_STRIDE = 160, 2
 """At most so many pixels across a depth map mark surface, and every so many of those each way clear space."""
+_MOST_VOTES = 2**16 - 1
 _STEP = 0.6
 """Along a ray, in voxels."""
 
@@ -30,7 +31,8 @@ class VoxelMap:
     """Its frame has its origin at the `world_from_first` camera, z up and x along that camera's heading.
 
     `cells` (X, Y, Z) has a bit for each of a voxel's 4 x 4 x 4 cells that holds a point, x's highest, and `covered`
-    for each whose middle lies within a cell's side of one. `sight` is 0 where nothing is known.
+    for each whose middle lies within a cell's side of one. `votes` counts such pairs of a cell and a point: where
+    they are many for each cell, a further look will find little. `sight` is 0 where nothing is known.
     `corner` is the first voxel's place, in voxels. `layer_hits` (Z,) counts those with points.
     """
 
@@ -39,7 +41,7 @@ class VoxelMap:
         turn = [[np.cos(yaw), -np.sin(yaw), 0], [np.sin(yaw), np.cos(yaw), 0], [0, 0, 1]]
         self._map_from_world = invert(rigid(turn, world_from_first[:3, 3]))
         self.cells, self.sight = np.zeros((0, 0, 0), np.uint64), np.zeros((0, 0, 0), np.uint8)
-        self.covered = self.cells.copy()
+        self.covered, self.votes = self.cells.copy(), np.zeros((0, 0, 0), np.uint16)
         self.corner, self.layer_hits, self.eye = np.zeros(3, np.int64), np.zeros(0, np.int64), np.full(3, 0.5)
 
     def add_view(self, world_from_camera: np.ndarray, camera: Camera, depth: np.ndarray) -> None:
@@ -99,7 +101,7 @@ class VoxelMap:
         self.eye = starts[-1] - self.corner
         ends = ends - self.corner
         _trace(self.cells, self.sight, self.layer_hits, starts - self.corner, ends, kinds)
-        _cover(self.covered, self.sight, ends, kinds)
+        _cover(self.covered, self.votes, self.sight, ends, kinds)
 
     def _make_room(self, low: np.ndarray, high: np.ndarray, eye: np.ndarray) -> None:
         old_low, old_high = self.corner, self.corner + self.sight.shape
@@ -112,14 +114,18 @@ class VoxelMap:
         is_too_large, middle = high - low > _MOST_VOXELS, np.floor(eye).astype(np.int64)
         low = np.where(is_too_large, np.maximum(low, middle - _MOST_VOXELS // 2), low)
         high = np.where(is_too_large, np.minimum(high, middle + _MOST_VOXELS // 2), high)
-        cells, covered, sight = (np.zeros(high - low, kind) for kind in (np.uint64, np.uint64, np.uint8))
-        layer_hits = np.zeros(sight.shape[2], np.int64)
-        first, last = np.maximum(low, old_low), np.minimum(high, old_high)
-        if (first < last).all():
-            old, new = (tuple(map(slice, first - corner, last - corner)) for corner in (old_low, low))
-            cells[new], sight[new], layer_hits[new[2]] = self.cells[old], self.sight[old], self.layer_hits[old[2]]
-            covered[new] = self.covered[old]
-        self.cells, self.covered, self.sight, self.layer_hits, self.corner = cells, covered, sight, layer_hits, low
+        grids = self.cells, self.covered, self.votes, self.sight
+        self.cells, self.covered, self.votes, self.sight = (regridded(grid, old_low, low, high) for grid in grids)
+        self.layer_hits, self.corner = regridded(self.layer_hits, old_low[2:], low[2:], high[2:]), low
+
+
+def regridded(grid: np.ndarray, corner: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The cells from `low` to `high` of a grid that begins at `corner`; zero outside it."""
+    found = np.zeros(high - low, grid.dtype)
+    first, last = np.maximum(low, corner), np.minimum(high, corner + grid.shape)
+    if (first < last).all():
+        found[tuple(map(slice, first - low, last - low))] = grid[tuple(map(slice, first - corner, last - corner))]
+    return found
 
 
 _MARKS, _CARVES = 1, 2
@@ -128,8 +134,8 @@ _MARKS, _CARVES = 1, 2
 
 @inlined
 def closeness(voxels: float) -> int:
-    """Of a voxel that was seen from so far: 31 less the distance in pairs of voxels."""
-    return CLOSENESS - int(voxels / 2)
+    """Of a voxel that was seen from so far: 31 less the distance in pairs of voxels, and at least 1."""
+    return max(CLOSENESS - int(voxels / 2), 1)
 
 
 @inlined
@@ -158,7 +164,7 @@ def _ends_of_pixels(pose: np.ndarray, rays: np.ndarray, depth: np.ndarray) -> tu
             if row % _CARVING_STRIDE == 0 and column % _CARVING_STRIDE == 0:
                 kind |= _CARVES | (CLEAR | LIT) * is_hit
             if kind and not np.isnan(x):
-                z = min(depth[row, column], 2 * RANGE) if is_hit else RANGE
+                z = min(depth[row, column], 2 * RANGE) if is_hit else _VOID_RANGE / np.sqrt(1 + x * x + y * y)
                 for axis in range(3):
                     ends[count, axis] = pose[axis, 3] + z * (pose[axis, 0] * x + pose[axis, 1] * y + pose[axis, 2])
                 kinds[count], count = kind, count + 1
@@ -211,7 +217,7 @@ def _trace(
 
 
 @compiled
-def _cover(covered: np.ndarray, sight: np.ndarray, ends: np.ndarray, kinds: np.ndarray) -> None:
+def _cover(covered: np.ndarray, votes: np.ndarray, sight: np.ndarray, ends: np.ndarray, kinds: np.ndarray) -> None:
     for ray in range(len(ends)):
         x, y, z = ends[ray, 0] - 0.125, ends[ray, 1] - 0.125, ends[ray, 2] - 0.125
         if kinds[ray] & _MARKS and is_inside(sight, x, y, z) and is_inside(sight, x + 0.25, y + 0.25, z + 0.25):
@@ -221,6 +227,7 @@ def _cover(covered: np.ndarray, sight: np.ndarray, ends: np.ndarray, kinds: np.n
                 is_near = (i - x) ** 2 + (j - y) ** 2 + (k - z) ** 2 < 1
                 at = np.uint64(i >> 2), np.uint64(j >> 2), np.uint64(k >> 2)
                 covered[at] |= _bit(i, j, k) * np.uint64(is_near)
+                votes[at] += is_near & (votes[at] < _MOST_VOTES)
                 sight[at] |= NEAR_POINTS * is_near
 
 

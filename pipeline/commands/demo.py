@@ -1,18 +1,15 @@
 """`pipeline demo`: the other commands in turn, each shown as it could be typed."""
 
-import shlex
 from typing import Any
 
 import click
 from pydantic import Field
 
 from pipeline.cache import files
-from pipeline.cache.documents import Format, differences
-from pipeline.cache.folders import OutputFolder
-from pipeline.command_table import load_command
+from pipeline.cache.documents import Format
+from pipeline.commands.chain import claim_whole_folder, run_command
 from pipeline.commands.options import as_url, example
 from pipeline.config import Config, config_option
-from pipeline.models.errors import InputError
 from pipeline.models.settings import Settings
 
 
@@ -48,29 +45,13 @@ def command(out: str, config: Config, **flags: Any) -> None:
     Ends with the figures and DIR/report.html. Run again, it goes on where it stopped.
     """
     settings = config.settings(DemoSettings, "demo", **flags)
-    _claim(out, settings)
+    claim_whole_folder(out, "demo", _RECORD, _Record(**settings.model_dump()))
     data, cache, run, report = (files.join(out, name) for name in ("data", "cache", "run", "report.html"))
-    _run("synth", out=data, scenes=settings.scenes, snippets=settings.snippets, seed=settings.seed)
-    _run("label", shards=data, cache=cache)
-    _run("cache-evl", "--evidence-only", shards=data, cache=cache)
-    _run("fit-binner", cache=cache)
-    _run("train-from-cache", "--resume", cache=cache, out=run, epochs=settings.epochs, seed=settings.seed)
-    _run("report", cache=cache, run=run, out=report, picture=files.join(out, "views.png"))
-    _run("evaluate", cache=cache, run=run)
+    run_command("synth", out=data, scenes=settings.scenes, snippets=settings.snippets, seed=settings.seed)
+    run_command("label", shards=data, cache=cache)
+    run_command("cache-evl", "--evidence-only", shards=data, cache=cache)
+    run_command("fit-binner", cache=cache)
+    run_command("train-from-cache", "--resume", cache=cache, out=run, epochs=settings.epochs, seed=settings.seed)
+    run_command("report", cache=cache, run=run, out=report, picture=files.join(out, "views.png"))
+    run_command("evaluate", cache=cache, run=run)
     click.echo(f"\nThese figures are from simulated scenes. To see more, open {report}")
-
-
-def _run(name: str, *flags: str, **options: object) -> None:
-    words = [*(word for option, value in options.items() for word in (f"--{option}", str(value))), *flags]
-    click.secho(f"\n$ pipeline {name} {shlex.join(words)}", bold=True)
-    subcommand = load_command(name)
-    with subcommand.make_context(f"pipeline {name}", words) as context:
-        subcommand.invoke(context)
-
-
-def _claim(out: str, settings: DemoSettings) -> None:
-    """Take an empty folder, or one of the same demo, so that nobody's own `cache` or `run` is ever touched."""
-    if files.is_remote(out):
-        raise InputError(f"the demo writes to a local folder, not to {out}")
-    folder, wanted = OutputFolder(out, "demo", _RECORD, alone=True), _Record(**settings.model_dump())
-    folder.require_same(differences(folder.claim_with(wanted).model_dump(), wanted.model_dump()), "demo")

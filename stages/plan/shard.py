@@ -15,6 +15,7 @@ from pipeline.cache.records import Sample, Snippet, UnitResult
 from pipeline.cache.sources.registry import find_mesh
 from pipeline.cache.store.unit import InputFile, record_url
 from pipeline.cache.store.writer import write_samples
+from pipeline.models.compute.memory import reuse_freed_memory
 from pipeline.models.compute.threads import thread_map
 from pipeline.models.errors import InputError
 from pipeline.models.geometry.poses import moved
@@ -40,11 +41,14 @@ from pipeline.stages.wording import left_out_note
 
 class _Outcome(NamedTuple):
     course: Course
-    states: list[Sample]
+    states: dict[int, Sample]
+    """By the number of views taken."""
 
 
 def plan_shard(job: PlanJob, shard: str, threads: int = 1) -> dict[str, Part]:
     """Each policy's part, computed unless `job.out` has it. States go into `job.store` if that is set."""
+    if job.store:
+        reuse_freed_memory()
     digest = identify(shard, reading=job.reading).digest
     names = {policy: job.part_name(policy, shard, digest) for policy in job.policies}
     stored = {policy: read_part(job.out, name) for policy, name in names.items()}
@@ -139,7 +143,7 @@ def _keep(
                 part.rejected[start.key] = str(outcome)
                 continue
             part.courses[start.key], part.snippets[start.key] = outcome[policy].course, start.digest
-            for step, state in enumerate(outcome[policy].states, 1):
+            for step, state in outcome[policy].states.items():
                 states.add(f"{start.key}_{policy.tag(job.plan.metric)}_step{step}", scene, state)
         if states.samples:
             name, settings = f"{min(start.key for start in starts)}_{policy.tag(job.plan.metric)}", job.state_settings()
@@ -147,8 +151,17 @@ def _keep(
             part.states.append(unit)
 
 
+def _labelled_state(job: PlanJob, episode: Episode) -> Sample:
+    state = episode.state
+    sample = labelled(state, episode.candidates, episode.reconstruction, episode.scores)
+    sample |= Known.of(state.voxels).around(state.world_from_reference[:3, 3]).arrays()
+    return sample | (state.volumes(job.evl is not None) if job.plan.store_volumes else {})
+
+
 def _roll_out(job: PlanJob, policy: Policy, episode: Episode) -> _Outcome:
-    state, states, seconds = episode.state, [], []
+    state, states, seconds = episode.state, {}, []
+    if job.store and job.plan.starts and not episode.is_stuck:  # `label` stores the other kinds of start.
+        states[0] = _labelled_state(job, episode)
     while len(state.taken) < job.plan.steps:
         began = time.perf_counter()
         policy.catch_up(state)  # Drawing candidates may need the map too, and would hide its cost.
@@ -165,9 +178,7 @@ def _roll_out(job: PlanJob, policy: Policy, episode: Episode) -> _Outcome:
         seconds.append(mapping + time.perf_counter() - began)
         episode.take(int(np.argmax(scores)))
         if job.store and not episode.is_stuck:
-            sample = labelled(state, episode.candidates, episode.reconstruction, episode.scores)
-            sample |= Known.of(state.voxels).around(state.world_from_reference[:3, 3]).arrays()
-            states.append(sample | (state.volumes(job.evl is not None) if job.plan.store_volumes else {}))
+            states[len(state.taken)] = _labelled_state(job, episode)
     # With nowhere to go, the figures stay as they are.
     standings = episode.standings + episode.standings[-1:] * (job.plan.steps - len(state.taken))
     figures = Figures(

@@ -5,8 +5,8 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field
 
 from pipeline.models.heads.settings import HeadSettings, Shapes
+from pipeline.models.mapping.samples import MAP_ARRAYS
 
-MAP_ARRAYS = ("map_sight", "map_covered", "world_from_map")
 TARGET_ARRAYS = ("world_from_target", "target_size")
 
 

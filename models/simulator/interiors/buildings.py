@@ -58,7 +58,8 @@ def random_building(rng: Generator, edge: float, kind: str | None = None) -> Sce
     scene, top_floor = assemble(shell, pieces, edge * max(1, area / _FINEST_AREA) ** 0.4), (storeys - 1) * rise
     scene = wear.open_up(rng, wear.bend(rng, scene, top_floor), top_floor)
     if rng.random() < 0.4:
-        scene = wear.scan(rng, scene)
+        is_unfinished = storeys == 1 and rng.random() < 0.4
+        scene = wear.scan(rng, wear.leave_unfinished(rng, scene) if is_unfinished else scene)
     return replace(wear.with_fitted_boxes(scene), floor=rng.integers(storeys) * rise)
 
 

@@ -55,6 +55,17 @@ def open_up(rng: Generator, scene: Scene, top_floor: float) -> Scene:
     return _with_faces(scene, kept)
 
 
+def leave_unfinished(rng: Generator, scene: Scene) -> Scene:
+    """Keep only what lay within a scanner's range from a few places. It was seldom pointed at the ceiling."""
+    centres = scene.vertices[scene.faces].mean(axis=1)
+    on_the_floor = centres[centres[:, 2] < 0.1]
+    count = 2 + rng.poisson(rng.uniform(0.02, 0.08) * np.ptp(centres[:, :2], axis=0).prod())
+    places, reach = rng.choice(on_the_floor, count) + np.array([0, 0, 1]), rng.uniform(2.5, 4.5)
+    stretched = centres + np.outer(np.maximum(centres[:, 2] - 1.8, 0), [0, 0, rng.uniform(0, 2)])
+    ragged = np.sin(centres @ rng.normal(0, 1.5, (3, 4)) + rng.uniform(0, 2 * np.pi, 4)).sum(axis=1)
+    return _with_faces(scene, KDTree(places).query(stretched)[0] < reach + 0.3 * ragged)
+
+
 def scan(rng: Generator, scene: Scene) -> Scene:
     """Cut holes, and move the surface by waves of a centimetre or two."""
     centres = scene.vertices[scene.faces].mean(axis=1)
