@@ -224,6 +224,12 @@ class Fisheye624(Camera):
         return in_circle & super()._in_view(u, v)
 
 
+def checked_camera(camera: object) -> Camera:
+    if not isinstance(camera, Camera):
+        raise InputError("the camera must be one such as a Pinhole; camera_from_array makes it of an array")
+    return camera
+
+
 def camera_from_array(values: np.ndarray) -> Camera:
     """The inverse of any camera's `to_array`."""
     if np.shape(values) not in ((6,), (10,), (14,), (18,)):

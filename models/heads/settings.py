@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from pipeline.models.settings import Settings
 
 Shapes = Mapping[str, tuple[int, ...]]
+TARGET_ARRAYS = ("world_from_target", "target_size")
 
 
 class HeadSettings(Settings):

@@ -12,13 +12,21 @@ ON_MESH = 0.05
 
 _LEAST_SHARE = 0.5
 _LEAST_SHARE_ABOVE_FLOOR = 0.35
-_SAMPLE = 2000
+_FEWEST, _SAMPLE = 200, 2000
 _UNITS = {"metres": 1.0, "millimetres": 1e-3, "centimetres": 1e-2, "inches": 0.0254, "feet": 0.3048}
 _WORLD_FROM_Y_UP = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
 
 
 class MisalignedError(InputError):
     """The points are not those of this mesh."""
+
+
+def surest(points: np.ndarray, inv_dist_std: np.ndarray) -> np.ndarray:
+    """The fifth that SLAM trusts most. Ten metres from the camera, the others scatter by decimetres."""
+    if not len(points):
+        return points
+    last = min(max(len(points) // 5, _FEWEST), len(points) - 1)
+    return points[~(inv_dist_std > np.partition(inv_dist_std, last)[last])]
 
 
 def require_alignment(

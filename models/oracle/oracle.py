@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pipeline.models.errors import InputError
 from pipeline.models.geometry import checks
-from pipeline.models.geometry.cameras import Camera
+from pipeline.models.geometry.cameras import Camera, checked_camera
 from pipeline.models.geometry.poses import transform
 from pipeline.models.mesh.alignment import ON_MESH, MisalignedError, require_alignment
 from pipeline.models.mesh.index import MeshIndex
@@ -136,8 +136,7 @@ class Oracle:
         return depth, transform(pose, camera.points_of(depth))
 
     def tiles(self, camera: Camera) -> Tiles:
-        if not isinstance(camera, Camera):
-            raise InputError("the camera must be one such as a Pinhole; camera_from_array makes it of an array")
+        checked_camera(camera)
         return tiles_of(camera, self.near, self.far)
 
     def _engine(self, region: Region | None) -> Engine:
@@ -207,12 +206,12 @@ class Reconstruction:
     def error(self) -> float:
         return self.accuracy + self.completeness
 
-    def require_alignment(self, up: str = "z", scale: float = 1.0) -> None:
-        """Raise `InputError`, with a diagnosis, unless the first points lie on the mesh, which was read so."""
+    def require_alignment(self, up: str = "z", scale: float = 1.0, points: np.ndarray | None = None) -> None:
+        """Raise `InputError`, with a diagnosis, unless the first points, or these, lie on the mesh that was read so."""
         oracle = self.oracle
         if not len(self._points):
             raise InputError("there are no points, so there is no reconstruction to improve")
-        require_alignment(oracle.distance, self._points, up, scale)
+        require_alignment(oracle.distance, self._points if points is None else points, up, scale)
         if oracle.left_out:
             some = self._points[:: len(self._points) // 2000 + 1]
             share = np.mean((oracle.distance(some) < ON_MESH) & (oracle.index.distance(some) > ON_MESH))

@@ -14,7 +14,7 @@ from pipeline.cache.sources.registry import find_mesh
 from pipeline.cache.store.reader import Cache
 from pipeline.models.geometry.cameras import Camera, camera_from_array
 from pipeline.models.geometry.poses import rigid
-from pipeline.models.mesh.alignment import require_alignment
+from pipeline.models.mesh.alignment import require_alignment, surest
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.mesh.stray import separate_stray
 from pipeline.report.geometry import Cutaway, cutaway, point_depths, simplified
@@ -110,8 +110,7 @@ def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshInde
     if not url:
         raise DataError("the cache does not say where it is; name its folder with --meshes")
     mesh = mesh_in_world(url, settings, cache[key].get("capture_from_world"))
-    points = cache[key]["points"]
-    points = points[spread(len(points), MAX_POINTS)]
+    points = surest(cache[key]["points"], cache[key]["inv_dist_std"])
     with naming(url):
         index = MeshIndex(mesh.vertices, mesh.faces)
         if settings.check_alignment:

@@ -39,20 +39,25 @@ class Evaluation:
 
 def evaluate(
     cache: Location | Cache,
-    scorer: Location | Callable[..., Any],
+    scorer: Location | Callable[..., Any] | None = None,
     split: str = "test",
     *,
     metric: Metric | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
-    """What `pipeline evaluate --json` prints, for a run, a `Scorer`, or any callable from a sample to (N,) scores."""
+    """What `pipeline evaluate --json` prints, for a run, a `Scorer`, or any callable from a sample to (N,) scores.
+
+    By default it is the shipped head.
+    """
     return judge(entrant_of(open_cache(cache), scorer, metric, device), split).summary
 
 
-def entrant_of(cache: Cache, scorer: Location | Callable[..., Any], metric: Metric | None, device: str) -> Entrant:
+def entrant_of(
+    cache: Cache, scorer: Location | Callable[..., Any] | None, metric: Metric | None, device: str
+) -> Entrant:
     if metric not in (None, *GAINS):
         raise InputError(f"the metric is {' or '.join(GAINS)}, not {metric!r}")
-    if isinstance(scorer, str | os.PathLike | Scorer):
+    if scorer is None or isinstance(scorer, str | os.PathLike | Scorer):
         checkpoint = scorer.checkpoint if isinstance(scorer, Scorer) else read_checkpoint(scorer)
         return RunEntrant(cache, checkpoint, metric, device)
     return OwnEntrant(cache, scorer if isinstance(scorer, OwnScorer) else OwnScorer(scorer), metric)

@@ -9,6 +9,7 @@ import torch
 
 from pipeline.cache.documents import differences
 from pipeline.cache.errors import DataError
+from pipeline.cache.store.join import meaning_changes
 from pipeline.cache.store.reader import Cache
 from pipeline.models.compute.devices import pick_device, torch_threads
 from pipeline.models.compute.threads import prefetched, spans, usable_cores
@@ -16,6 +17,7 @@ from pipeline.models.heads.arrays import Arrays
 from pipeline.models.heads.base import to_device
 from pipeline.models.heads.blocks.coral import rank_score
 from pipeline.models.learning.gains import Metric
+from pipeline.stages.binner.stored import stored_split
 from pipeline.stages.feedback import Feedback
 from pipeline.stages.judge.classes import OrdinalTally
 from pipeline.stages.judge.entrant import Entrant, Met
@@ -23,19 +25,24 @@ from pipeline.stages.observe.reading import naming
 from pipeline.stages.runs.checkpoints import Checkpoint, RunRecord
 from pipeline.stages.runs.familiarity import Marks, familiarity
 from pipeline.stages.runs.inputs import collate, head_inputs, input_names, usable_keys
+from pipeline.stages.runs.shipped import SHIPPED
 
 BATCH_SIZE, MOST_WORKERS = 8, 4
 
 
 class RunEntrant(Entrant):
-    """It is judged on its own split, and by its own metric unless another is asked for."""
+    """It is judged by its own metric unless another is asked for, and on its own split unless it held nothing out."""
 
     def __init__(self, cache: Cache, checkpoint: Checkpoint, metric: Metric | None, device: str) -> None:
         self.cache, self._record, self._device = cache, checkpoint.record, pick_device(device)
         record, self._head = self._record, checkpoint.head().to(self._device)
-        self.name, self.rule, self.metric = record.head, record.binner.provenance.split, metric or record.metric
+        self._is_shipped, provenance = checkpoint.is_shipped, record.binner.provenance
+        self.name, self.metric = SHIPPED if checkpoint.is_shipped else record.head, metric or record.metric
+        self.rule = provenance.split if provenance.split.holdout else stored_split(cache)
         self._tally = OrdinalTally(record.binner.priors) if self.metric == record.metric else None
-        self.pose_baseline = checkpoint.pose_baseline() if self._tally else None
+        # One that was fitted to other candidates would be a weaker baseline than the cache allows.
+        fits = self._tally and not meaning_changes(provenance.labels, cache.settings("label") or {})
+        self.pose_baseline = checkpoint.pose_baseline() if fits else None
 
     def usable_keys(self, feedback: Feedback) -> list[str]:
         keys = usable_keys(self.cache, self._record.settings_of_head(), feedback)
@@ -82,7 +89,8 @@ class RunEntrant(Entrant):
             feedback.say(
                 "The run or the cache does not know all its meshes, so some scenes were told apart by name alone."
             )
-        if changes := differences(record.binner.provenance.labels, cache.settings("label") or {}, "label"):
+        changes = differences(record.binner.provenance.labels, cache.settings("label") or {}, "label")
+        if changes and not self._is_shipped:
             feedback.say(f"These labels were made with other settings than the head's: {'; '.join(changes)}.")
         return Met(trained, validated, changes)
 

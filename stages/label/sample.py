@@ -9,6 +9,7 @@ from pipeline.cache.errors import DataError
 from pipeline.cache.records import Sample
 from pipeline.cache.schema import SCHEMA, misfit
 from pipeline.models.candidates.sampling import Candidates
+from pipeline.models.mesh.alignment import surest
 from pipeline.models.oracle.oracle import Oracle, Reconstruction, Scores
 from pipeline.stages.observe.state import State
 
@@ -16,7 +17,8 @@ from pipeline.stages.observe.state import State
 def begin_reconstruction(state: State, oracle: Oracle) -> Reconstruction:
     reconstruction, settings = oracle.begin(state.points, state.target.region), state.settings
     if settings.check_alignment:
-        reconstruction.require_alignment(settings.mesh_up, settings.mesh_scale)
+        trusted = surest(state.points, state.sample["inv_dist_std"])
+        reconstruction.require_alignment(settings.mesh_up, settings.mesh_scale, trusted)
     return reconstruction
 
 

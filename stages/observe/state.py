@@ -30,8 +30,6 @@ MOST_POINTS = 100_000
 """Once views have added more to a sample, all its points are thinned alike, so that late steps cost no more."""
 _EVIDENCE_VIEWS = 20
 _CLEAR_MARGIN = 0.08
-_BLANK = ""
-"""The key of the snippet that stands for no snippet."""
 
 
 class View(NamedTuple):
@@ -52,7 +50,7 @@ class State:
     def __init__(self, start: Start, settings: LabelSettings, network: Sample | None = None) -> None:
         snippet, trajectory = start.snippet, start.snippet.world_from_camera
         cloud = start.cloud or merge_points(snippet.points, snippet.inv_dist_std)
-        if not len(cloud.points) and snippet.key != _BLANK:
+        if not len(cloud.points) and start.views_so_far:
             raise InputError("it has no semidense points")
         if not -len(trajectory) <= settings.reference_frame < len(trajectory):
             raise InputError(f"reference_frame is {settings.reference_frame}, but it has {len(trajectory)} frames")
@@ -81,9 +79,7 @@ class State:
         frames = np.zeros(1, np.int64), camera.to_array(), world_from_camera[None]
         points = np.empty((0, 3), np.float32), np.zeros(1, np.int64), np.empty(0, np.float32)
         as_it_is = LabelSettings(camera=CameraSettings(model="fisheye", scale=1))
-        return cls(
-            Start(Snippet(_BLANK, _BLANK, *frames, *points, capture_from_world=np.eye(4)), views_so_far=0), as_it_is
-        )
+        return cls(Start(Snippet("", "", *frames, *points, capture_from_world=np.eye(4)), views_so_far=0), as_it_is)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

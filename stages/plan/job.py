@@ -92,7 +92,7 @@ def prepare_job(
     metric: Metric | None = None,
     feedback: Feedback = SILENT,
 ) -> PlanJob:
-    """The scenes of `shards` are split by the runs' own rule if there are runs, and else by `split`.
+    """The scenes of `shards` are split by the runs' own rule if they held any out, and else by `split`.
 
     If `plan` sets no metric, it is `metric`, or else the one that the runs share.
     """
@@ -104,7 +104,8 @@ def prepare_job(
             raise InputError(f"the head of {name} reads the volumes of EVL's network; pass its --checkpoint")
         if other := scorer.record.network_changes(network):
             raise InputError(f"the head of {name} was trained on another network: {other[0]}")
-        if changes := _label_changes(scorer.record.binner.provenance.labels, label):
+        changes = _label_changes(scorer.record.binner.provenance.labels, label)
+        if changes and not scorer.checkpoint.is_shipped:
             feedback.say(f"{name} was trained on other labels than those of the [label] table: {changes}.")
     if "metric" not in plan.model_fields_set:
         metrics = {metric} if metric else {scorer.record.metric for scorer in scorers.values()}
@@ -112,7 +113,8 @@ def prepare_job(
     if plan.starts and evl:
         raise InputError("a start from a mesh has no images for the network of EVL")
     buildings = buildings_of(shards, plan) if plan.split != "all" else {}
-    rules = [scorer.record.binner.provenance.split.meeting(buildings) for scorer in scorers.values()]
+    splits = (scorer.record.binner.provenance.split for scorer in scorers.values())
+    rules = [own.meeting(buildings) for own in splits if own.holdout]
     if len({tuple(starmap(rule.of, buildings.items())) for rule in rules}) > 1:
         raise InputError(f"the runs split their scenes differently, so --split {plan.split} has no one meaning")
     rule = rules[0] if rules else deal(split or SplitSettings(), buildings)

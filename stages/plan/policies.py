@@ -18,6 +18,7 @@ from pipeline.models.mapping.classical import GAIN_REACH, frontier_scores, unkno
 from pipeline.stages.observe.state import State
 from pipeline.stages.plan.settings import PlanSettings
 from pipeline.stages.predict.own_code import OwnScorer, names_code
+from pipeline.stages.runs.shipped import SHIPPED, names_shipped
 
 if TYPE_CHECKING:
     from pipeline.stages.predict.scorer import Scorer
@@ -81,15 +82,21 @@ def is_code(name: str) -> bool:
     return names_code(name) and not Path(name).exists()
 
 
+def _is_path(name: str) -> bool:
+    return not (name in BUILT_IN or names_shipped(name) or is_code(name))
+
+
 def find_policies(names: Sequence[str]) -> list[Policy]:
     """A run is called by its folder's name, and by the folders above it as far as it takes to tell runs apart."""
-    given = list(dict.fromkeys(name if name in BUILT_IN or is_code(name) else files.absolute(name) for name in names))
-    taken = [*BUILT_IN, *(name.replace(":", ".") for name in given if is_code(name))]
-    runs = [name for name in given if name not in BUILT_IN and not is_code(name)]
+    given = list(dict.fromkeys(files.absolute(name) if _is_path(name) else name for name in names))
+    taken = [*BUILT_IN, SHIPPED, *(name.replace(":", ".") for name in given if is_code(name))]
+    runs = list(filter(_is_path, given))
     policies = []
     for name in given:
         if name in runs:
             policies.append(_run_policy(name, [run for run in runs if run != name], taken))
+        elif name == SHIPPED:
+            policies.append(Policy(name, name, _digest_of(name)))
         elif name in BUILT_IN:
             policies.append(Policy(name))
         else:
@@ -101,17 +108,22 @@ def find_policies(names: Sequence[str]) -> list[Policy]:
 def _run_policy(run: str, other_runs: list[str], taken: list[str]) -> Policy:
     if not files.exists(run):
         raise InputError(
-            f"the policy {files.base_name(run)!r} is not {', '.join(BUILT_IN)}, module:name or a run: "
+            f"the policy {files.base_name(run)!r} is not {SHIPPED}, {', '.join(BUILT_IN)}, module:name or a run: "
             f"{run} does not exist"
         )
-    from pipeline.stages.runs.checkpoints import read_checkpoint
 
     def tail(url: str, parts: int) -> str:
         return "_".join(url.split("/")[-parts:])
 
     lengths = range(1, run.count("/") + 2)
     tails = (tail(run, n) for n in lengths if tail(run, n) not in (*taken, *(tail(other, n) for other in other_runs)))
-    return Policy(next(tails, files.digest_json(run)), run, read_checkpoint(run).record.tensor_digest)
+    return Policy(next(tails, files.digest_json(run)), run, _digest_of(run))
+
+
+def _digest_of(run: str) -> str:
+    from pipeline.stages.runs.checkpoints import read_checkpoint
+
+    return read_checkpoint(run).record.tensor_digest
 
 
 @lru_cache(maxsize=16)

@@ -1,5 +1,6 @@
 """Ranking views all round the end of a capture."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -14,6 +15,8 @@ from pipeline.stages.observe.reading import naming, open_capture
 from pipeline.stages.predict.observer import Observer
 from pipeline.stages.predict.ranking import Ranking, predict_views, require_near
 from pipeline.stages.predict.scorer import Scorer
+
+_VIEWS = 120
 
 
 def rank_captures(
@@ -46,7 +49,8 @@ def rank_capture(capture: Capture, scorer: Scorer, observer: Observer, views: Vi
         poses, cameras = upright(capture.from_own_world(views.world_from_camera), views.cameras, [])
         require_near(poses, state.points)
     else:
-        law, held = state.settings.candidates.all_round(2), state.snippet.world_from_camera[:, 2, 3]
+        trained, held = state.settings.candidates, state.snippet.world_from_camera[:, 2, 3]
+        law = trained.all_round(math.ceil(_VIEWS / trained.total))
         candidates = state.propose(state.known_space(), state.box, law, np.quantile(held, [0.1, 0.9]))
         candidates.require_any()
         poses = candidates.world_from_camera

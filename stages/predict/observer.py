@@ -24,7 +24,7 @@ class Observer:
     def __init__(self, record: RunRecord, checkpoint: str | None = None, device: str = "cpu") -> None:
         self.labels, self.device = LabelSettings.from_described(record.binner.provenance.labels), device
         arrays, stored = record.settings_of_head().arrays(), record.evl or {}
-        self._reads_volumes, self.reads_target = record.reads_volumes, "target_size" in arrays
+        self._reads_volumes, self.reads_target = record.reads_volumes, record.reads_target
         self.side, self.network = record.grid_side, None
         if record.needs_network:
             if checkpoint is None:

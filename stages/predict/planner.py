@@ -9,7 +9,7 @@ from pipeline.models.candidates.settings import CandidateSettings
 from pipeline.models.compute.streams import random_stream
 from pipeline.models.errors import InputError
 from pipeline.models.geometry import checks
-from pipeline.models.geometry.cameras import Camera
+from pipeline.models.geometry.cameras import Camera, checked_camera
 from pipeline.models.geometry.poses import transform
 from pipeline.stages.observe.state import State
 from pipeline.stages.predict.scorer import Scorer
@@ -21,13 +21,14 @@ _LAW = CandidateSettings(count=_MOVES, min_radius=0.2, inside_box=False).all_rou
 
 
 class Planner:
-    """Ranks the views of one `camera` by a trained `run`. Poses are (4, 4) `world_from_camera`, in metres with z up."""
+    """Ranks the views of one `camera` by a trained `run`, or by the shipped head.
 
-    def __init__(self, camera: Camera, run: Location, *, check_upright: bool = True) -> None:
-        if not isinstance(camera, Camera):
-            raise InputError("the camera must be one such as a Pinhole; camera_from_array makes it of an array")
-        self.camera, self._scorer = camera, Scorer.load(run, check_upright=check_upright)
-        if self._scorer.record.needs_network or "target_size" in self._scorer.arrays:
+    Poses are (4, 4) `world_from_camera`, in metres with z up.
+    """
+
+    def __init__(self, camera: Camera, run: Location | None = None, *, check_upright: bool = True) -> None:
+        self.camera, self._scorer = checked_camera(camera), Scorer.load(run, check_upright=check_upright)
+        if self._scorer.record.needs_network or self._scorer.record.reads_target:
             raise InputError(f"the head of {run} needs EVL's network or a target, which a planner does not have")
         self._known: State | None = None
         self._origin = np.zeros(3)

@@ -65,13 +65,13 @@ class Scorer:
         self.checkpoint, self.record, self.device = checkpoint, checkpoint.record, pick_device(device)
         self.head = checkpoint.head().to(self.device)
         self._settings = self.record.settings_of_head()
-        self.arrays, self.reads_map = input_names(self._settings), "map_sight" in self._settings.optional_arrays
+        self.arrays, self.reads_map = input_names(self._settings), self.record.reads_map
         self._check_upright, self._histories = check_upright, Histories()
         self._observers: dict[str | None, Observer] = {}
 
     @classmethod
-    def load(cls, run: Location, device: str = "cpu", *, check_upright: bool = True) -> Self:
-        """From a run's folder, for its best checkpoint, or from one checkpoint's file."""
+    def load(cls, run: Location | None = None, device: str = "cpu", *, check_upright: bool = True) -> Self:
+        """From a run's folder, for its best checkpoint, or from one checkpoint's file. By default, the shipped head."""
         return cls(read_checkpoint(run), device, check_upright)
 
     def observe(self, snippet: Snippet | Capture, checkpoint: str | None = None) -> Sample:

@@ -16,14 +16,16 @@ from pipeline.cache.errors import DataError
 from pipeline.cache.files import Location
 from pipeline.models.heads.base import Head
 from pipeline.models.heads.registry import build_head, settings_class
-from pipeline.models.heads.settings import HeadSettings
+from pipeline.models.heads.settings import TARGET_ARRAYS, HeadSettings
 from pipeline.models.learning.binner import Binner
 from pipeline.models.learning.gains import Metric
 from pipeline.models.learning.pose_baseline import PoseBaseline
+from pipeline.models.mapping.samples import MAP_ARRAYS
 from pipeline.models.settings import Settings
 from pipeline.models.volumes.grid import DESKTOP_SIDE
 from pipeline.stages.runs.history import Epoch
 from pipeline.stages.runs.settings import TrainSettings
+from pipeline.stages.runs.shipped import WEIGHTS, names_shipped
 
 BEST, LAST = "best.safetensors", "last.safetensors"
 
@@ -63,6 +65,14 @@ class RunRecord(Settings):
         return not schema.names(stage="evl").isdisjoint(self.settings_of_head().arrays())
 
     @property
+    def reads_target(self) -> bool:
+        return not set(TARGET_ARRAYS).isdisjoint(self.settings_of_head().arrays())
+
+    @property
+    def reads_map(self) -> bool:
+        return not set(MAP_ARRAYS).isdisjoint(self.settings_of_head().optional_arrays)
+
+    @property
     def grid_side(self) -> int:
         return (self.evl or {}).get("grid_side", DESKTOP_SIDE)
 
@@ -88,6 +98,7 @@ class Checkpoint:
 
     record: RunRecord
     tensors: dict[str, Tensor]
+    is_shipped: bool = False
 
     def part(self, part: str) -> dict[str, Tensor]:
         return {name.removeprefix(f"{part}."): x for name, x in self.tensors.items() if name.startswith(f"{part}.")}
@@ -109,9 +120,10 @@ def write_checkpoint(url: str, record: RunRecord, parts: dict[str, dict[str, Ten
     files.write_bytes(url, safetensors.torch.save(tensors, {"pipeline": text}))
 
 
-def read_checkpoint(run: Location) -> Checkpoint:
-    """`run` is a run's folder, which stands for its best checkpoint, or one checkpoint's file."""
-    url = files.absolute(run)
+def read_checkpoint(run: Location | None) -> Checkpoint:
+    """`run` is a run's folder, which stands for its best checkpoint, or one checkpoint's file, or the shipped head."""
+    is_shipped = run is None or names_shipped(run)
+    url = files.absolute(WEIGHTS if run is None or is_shipped else run)
     if files.is_folder(url):
         url = files.join(url, BEST)
     data = files.read_bytes(url)
@@ -123,7 +135,7 @@ def read_checkpoint(run: Location) -> Checkpoint:
     record = _RECORD.decode(text, url)
     if record.tensor_digest != _digest(tensors):
         raise DataError(f"{url} is damaged (its weights do not match their checksum); {_RECORD.remedy}")
-    return Checkpoint(record, tensors)
+    return Checkpoint(record, tensors, is_shipped)
 
 
 def resume_point(run: Path) -> Checkpoint | None:

@@ -10,7 +10,8 @@ from pipeline.models.heads.base import Batch, Head
 from pipeline.models.heads.blocks.coral import LogGainLayer
 from pipeline.models.heads.scout.lens import SIDE, lens_of
 from pipeline.models.heads.scout.rays import CHANNELS, TARGET_CHANNELS, ray_images
-from pipeline.models.heads.scout.settings import TARGET_ARRAYS, ScoutSettings
+from pipeline.models.heads.scout.settings import ScoutSettings
+from pipeline.models.heads.settings import TARGET_ARRAYS
 from pipeline.models.mapping.samples import known_of
 
 _COARSEST = SIDE // 4

@@ -4,10 +4,8 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
-from pipeline.models.heads.settings import HeadSettings, Shapes
+from pipeline.models.heads.settings import TARGET_ARRAYS, HeadSettings, Shapes
 from pipeline.models.mapping.samples import MAP_ARRAYS
-
-TARGET_ARRAYS = ("world_from_target", "target_size")
 
 
 class ScoutSettings(HeadSettings):
@@ -38,4 +36,5 @@ class ScoutSettings(HeadSettings):
         return ("points", "trajectory", *(TARGET_ARRAYS if self.target else ()))
 
     def adapted(self, shapes: Shapes) -> Self:
-        return self.model_copy(update={"target": "target_size" in shapes if self.target is None else self.target})
+        has_target = shapes.keys() >= set(TARGET_ARRAYS)
+        return self.model_copy(update={"target": has_target if self.target is None else self.target})

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from pipeline.commands.heads.options import run_option
 from pipeline.commands.options import (
     cache_option,
     device_option,
@@ -29,7 +30,7 @@ COLUMNS = {"spearman": "Spearman", "regret": "regret"} | {f"top{k}_recall": f"to
     )
 )
 @cache_option
-@click.option("--run", metavar="RUN", help="A run's folder, for its best checkpoint, or one checkpoint's file.")
+@run_option
 @click.option("--scorer", metavar="MODULE:NAME", help="Or your own function of a sample, from the working folder.")
 @click.option("--split", type=click.Choice(["train", "val", "test", "all"]), default="test", show_default=True)
 @metric_option
@@ -53,14 +54,14 @@ def command(
     if scorer:
         require_typed("scorer", scorer)
         run = run if was_typed("run") else None
-    if (run is None) == (scorer is None):
-        raise click.UsageError("Give one of --run and --scorer.")
+    if run is not None and scorer is not None:
+        raise click.UsageError("Give only one of --run and --scorer.")
     from pipeline.cache.opening import open_cache
     from pipeline.stages.judge.evaluate import entrant_of, judge
     from pipeline.stages.predict.own_code import OwnScorer
 
     opened = open_cache(cache)
-    judged = OwnScorer.imported(scorer, str(Path.cwd())) if scorer else str(run)
+    judged = OwnScorer.imported(scorer, str(Path.cwd())) if scorer is not None else run
     summary = judge(entrant_of(opened, judged, metric, device), split, TERMINAL).summary
     if as_json:
         echo_json(summary)

@@ -13,7 +13,7 @@ from pipeline.models.heads.settings import HeadSettings
 from pipeline.models.learning.splits import SplitSettings
 
 run_option = click.option(
-    "--run", required=True, metavar="RUN", help="A run's folder, for its best checkpoint, or one checkpoint's file."
+    "--run", metavar="RUN", help="A run's folder, or one checkpoint's file.  [default: the shipped head]"
 )
 head_option = click.option("--head", type=click.Choice(list(HEADS)), help=f"The network.  [default: {DEFAULT_HEAD}]")
 epochs_option = click.option("--epochs", type=int, metavar="N", help="Passes over the training scenes.")

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @click.command(
     epilog=example(
-        "pipeline predict --run run --captures mps_office_vrs --out next",
+        "pipeline predict --captures mps_office_vrs --out next",
         "pipeline predict --run run --shards new/shards-0000.tar --top 3",
     )
 )
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 @json_option
 @config_option("predict")
 def command(
-    run: str,
+    run: str | None,
     inputs: Inputs,
     out: str | None,
     keys: tuple[str, ...],

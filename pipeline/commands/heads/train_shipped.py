@@ -82,10 +82,8 @@ class _Recipe:
 
     def roll_out(self, name: str, policy: str, share: float, starts: int) -> None:
         meshes = self.simulate(name, share, sensor="depth", snippets=1)
-        where = {"store_states": self.cache, "out": files.join(self._out, "plans", name)}
-        run_command(
-            "plan", mesh=meshes, starts=starts, steps=self._settings.steps, policy=policy, **where, config=RECIPE
-        )
+        out, steps = files.join(self._out, "plans", name), self._settings.steps
+        _fill("plan", mesh=meshes, starts=starts, steps=steps, policy=policy, store_states=self.cache, out=out)
 
     def train(self, run: str, epochs: int) -> None:
         run_command("fit-binner", cache=self.cache, config=RECIPE)

@@ -31,6 +31,7 @@ from pipeline.executors.running import Compute, run_units
 from pipeline.models.learning.splits import SplitSettings
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.plan.settings import PlanSettings
+from pipeline.stages.runs.shipped import SHIPPED
 from pipeline.stages.volumes.settings import EvlSettings
 from pipeline.stages.wording import apart_from_skips
 from pipeline.terminal import TERMINAL, say
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 @click.command(
     epilog=example(
         "pipeline plan --shards data --policy oracle,gain,frontier --policy runs/first --split test --out plan",
-        "pipeline plan --mesh house.ply --policy frontier,my_net:score --metric coverage --steps 50 --out plan",
+        "pipeline plan --mesh house.ply --policy shipped,frontier,my_net:score --steps 50 --out plan",
         "pipeline plan --shards data --policy runs/first --steps 4 --store-states cache --out plan-states",
     )
 )
@@ -55,9 +56,10 @@ if TYPE_CHECKING:
     "--policy",
     "policies",
     multiple=True,
-    required=True,
+    default=[SHIPPED],
+    show_default=True,
     metavar="NAME|RUN|MODULE:NAME",
-    help="oracle, gain, frontier, coverage, random, a run or your own scorer. Repeat it, or separate by commas.",
+    help="shipped, oracle, gain, frontier, coverage, random, a run or your scorer. Repeat it, or use commas.",
 )
 @click.option("--out", required=True, metavar="DIR", callback=as_url, help="For plan.json, plan.png and the poses.")
 @click.option("--steps", type=int, metavar="K", help="Views to take.  [default: 5]")
