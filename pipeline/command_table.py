@@ -26,7 +26,7 @@ COMMANDS = {
     "plan": Entry("planning.plan", "plan", "Choose views one after another and compare policies."),
     "score": Entry("score", "score", "Run the oracle on your own mesh, points and cameras."),
     "export": Entry("caches.export", "export", "Write the cache as WebDataset shards."),
-    "report": Entry("report", "report", "Write one HTML page to browse a cache and a run."),
+    "report": Entry("report", "report", "Write one HTML page to browse a cache and a run, a plan, or captures."),
     "status": Entry("caches.status", "status", "Show what a cache holds and what it lacks."),
     "verify": Entry("caches.verify", "verify", "Check every checksum of a cache."),
     "drop": Entry("caches.drop", "drop", "Delete scenes or a stage's results from a cache."),

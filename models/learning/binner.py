@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from pipeline.models.errors import InputError
+from pipeline.models.learning.axis import LabelAxis
 from pipeline.models.learning.gains import GAINS, Metric
 from pipeline.models.learning.splits import SplitRule
 from pipeline.models.settings import Settings
 
 STD_FLOOR = 1e-4
-HISTOGRAM_BARS = 100
 
 
 class BinnerSettings(Settings):
@@ -119,7 +119,7 @@ def fit_bins(gains: np.ndarray, progress: np.ndarray, settings: BinnerSettings, 
     edges, tied = class_edges(values, settings.classes)
     classes = np.searchsorted(edges, values, side="right")
     counts, means, stds = _moments(gains, classes)
-    bars, bar_edges = np.histogram(values, HISTOGRAM_BARS)
+    bars, bar_edges = LabelAxis.around(edges).histogram(values)
     return Binner(
         settings=settings,
         num_classes=settings.classes,

@@ -48,9 +48,16 @@ class SeeableSurface:
             raise InputError(
                 f"nothing of the {'target' if region else 'mesh'} can be seen from where the camera can go"
             )
+        self.area = float(areas[seen].sum())
         self.engine = CpuEngine(
             index, replace(survey.measure, layers=(Elements.of_pieces(centres[seen], areas[seen]),))
         )
+
+    @property
+    def samples(self) -> np.ndarray:
+        """(S, 3) in the world."""
+        elements = self.engine.measure.layers[0]
+        return elements.shapes.swapaxes(1, 2)[elements.weights > 0] + self.engine.index.origin
 
 
 def _thinned(centres: np.ndarray, areas: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -66,6 +73,12 @@ class Yardstick:
 
     def __init__(self, surface: SeeableSurface) -> None:
         self._engine, self._state = surface.engine, surface.engine.empty_state()
+
+    @property
+    def are_covered(self) -> np.ndarray:
+        """(S,) for the surface's `samples`."""
+        measure = self._engine.measure
+        return self._state[0].squares[measure.layers[0].weights > 0] < measure.near2
 
     def add(self, points: np.ndarray) -> Progress:
         """World points (P, 3)."""

@@ -26,6 +26,21 @@ class Inputs:
         return (find_captures if self.are_captures else find_shards)(self.pattern)
 
 
+def world_options(command: Callable[..., None]) -> Callable[..., None]:
+    up = click.option("--up", metavar="AXIS|X,Y,Z", help="Up in a capture's world, such as y or -z.  [default: found]")
+    scale = click.option("--scale", type=float, metavar="METRES", help="The unit of a capture that is not in metres.")
+    return up(scale(command))
+
+
+def reading_of(up: str | None, scale: float | None, applied_transform: str | None) -> "Reading":
+    from pipeline.cache.sources.captures.told import Reading
+
+    try:
+        return Reading.of(up, scale, applied_transform)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+
+
 def input_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the flags, and pass the command one `inputs: Inputs`."""
 
@@ -35,13 +50,10 @@ def input_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="PATH",
         help="Or Aria MPS, RGB-D, COLMAP or nerfstudio captures: one, or a folder of them.",
     )
-    @click.option("--up", metavar="AXIS|X,Y,Z", help="Up in a capture's world, such as y or -z.  [default: found]")
-    @click.option("--scale", type=float, metavar="METRES", help="The unit of a capture that is not in metres.")
+    @world_options
     @applied_transform_option
     @functools.wraps(command)
     def gathered(shards: str | None, captures: str | None, up: str | None, scale: float | None, **others: Any) -> None:
-        from pipeline.cache.sources.captures.told import Reading
-
         source = click.get_current_context().get_parameter_source
         if source("shards") != source("captures"):  # A flag overrides the other one in a configuration file.
             is_typed = source("captures") == ParameterSource.COMMANDLINE
@@ -57,10 +69,7 @@ def input_options(command: Callable[..., None]) -> Callable[..., None]:
             )
         if shards is not None and ParameterSource.COMMANDLINE in (source("up"), source("scale")):
             raise click.UsageError("--up and --scale are for --captures; a mesh has --mesh-up and --mesh-scale.")
-        try:
-            reading = Reading.of(up, scale, others.pop("applied_transform"))
-        except ValueError as error:
-            raise click.UsageError(str(error)) from None
+        reading = reading_of(up, scale, others.pop("applied_transform"))
         command(inputs=Inputs(shards or captures or "", shards is None, reading), **others)
 
     return gathered

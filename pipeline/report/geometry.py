@@ -10,30 +10,36 @@ from pipeline.models.geometry.cameras import Camera, Pinhole
 from pipeline.models.geometry.poses import invert, look, transform
 from pipeline.models.mesh.index import MeshIndex
 
-MAP_FACES, SHOWN_FACES = 200_000, 60_000
-MAP_PIXELS = 500
+SHOWN_FACES = 60_000
+MAP_PIXELS, FINEST_PIXEL = 900, 0.025
 # A camera this many map widths above the floor is as good as orthographic.
-MAP_ALTITUDE = 200
+MAP_ALTITUDE = 100
+# About the reference camera, in metres. The top, at eye level, cuts through doorways below their lintels.
+STOREY = np.array([[-100.0, -100.0, -2.3], [100.0, 100.0, 0.1]])
+SURROUNDINGS = STOREY.clip(-12, 12)
 
 
 @dataclass(frozen=True)
-class Cutaway:
+class FloorPlan:
     """A storey with its ceiling taken off.
 
     `walls` (S, 2, 2) are the lines along the cut. `heights` (H, W) is z as seen from above, NaN where there is nothing;
     it spans `box` (2, 2), and its first row has the lowest y.
     """
 
-    mesh: Mesh
     walls: np.ndarray
     heights: np.ndarray
     box: np.ndarray
 
 
-def simplified(mesh: Mesh, box: np.ndarray, limit: int = MAP_FACES) -> Mesh:
-    """The faces that reach into `box` (2, 3), with vertices merged on ever coarser grids until `limit` remain."""
+def _faces_in(mesh: Mesh, box: np.ndarray) -> np.ndarray:
     outside = np.packbits(np.hstack([mesh.vertices < box[0], mesh.vertices > box[1]]), axis=1)[:, 0]
-    faces = mesh.faces[np.bitwise_and.reduce(outside[mesh.faces], axis=1) == 0]
+    return mesh.faces[np.bitwise_and.reduce(outside[mesh.faces], axis=1) == 0]
+
+
+def simplified(mesh: Mesh, box: np.ndarray, limit: int) -> Mesh:
+    """The faces that reach into `box` (2, 3), with vertices merged on ever coarser grids until `limit` remain."""
+    faces = _faces_in(mesh, box)
     used = np.bincount(faces.ravel(), minlength=len(mesh.vertices)) > 0
     vertices, faces, cell = mesh.vertices[used].astype(np.float64), (used.cumsum() - 1)[faces], 0.04
     while len(faces) > limit:
@@ -47,26 +53,41 @@ def simplified(mesh: Mesh, box: np.ndarray, limit: int = MAP_FACES) -> Mesh:
     return Mesh(vertices, faces)
 
 
-def cutaway(mesh: Mesh, box: np.ndarray) -> Cutaway | None:
-    """The part of a mesh inside `box` (2, 3), whose top is the cut. None if there is none."""
-    whole = trimesh.Trimesh(mesh.vertices, mesh.faces, process=False)
-    vertices, faces = mesh.vertices, mesh.faces
-    for normal, origin in zip(np.r_[np.eye(3), -np.eye(3)], box.repeat(3, axis=0), strict=True):
+def cutaway(mesh: Mesh, origin: np.ndarray) -> Mesh | None:
+    """The `SURROUNDINGS` of `origin` (3,), measured from there. None if they are empty."""
+    near = simplified(mesh, origin + SURROUNDINGS, SHOWN_FACES)
+    vertices, faces = near.vertices - origin, near.faces
+    for normal, corner in zip(np.r_[np.eye(3), -np.eye(3)], SURROUNDINGS.repeat(3, axis=0), strict=True):
         if len(faces):
-            vertices, faces, _ = trimesh.intersections.slice_faces_plane(vertices, faces, normal, origin)
-    if not len(faces):
-        return None
-    walls = trimesh.intersections.mesh_plane(whole, [0, 0, 1], box[1])[..., :2].clip(box[0, :2], box[1, :2])
+            vertices, faces, _ = trimesh.intersections.slice_faces_plane(vertices, faces, normal, corner)
+    return Mesh(vertices, faces) if len(faces) else None
 
-    low, high = vertices[:, :2].min(0) - 0.1, vertices[:, :2].max(0) + 0.1
-    pixel = (high - low).max() / MAP_PIXELS
+
+def floor_plan(mesh: Mesh, index: MeshIndex, origin: np.ndarray) -> FloorPlan | None:
+    """The `STOREY` of `origin` (3,), measured from there. None if it is empty."""
+    storey = origin + STOREY
+    if not len(faces := _faces_in(mesh, storey)):
+        return None
+    corners = mesh.vertices[np.bincount(faces.ravel(), minlength=len(mesh.vertices)) > 0, :2] - origin[:2]
+    low, high = np.clip([corners.min(axis=0) - 0.1, corners.max(axis=0) + 0.1], *STOREY[:, :2])
+    pixel = max((high - low).max() / MAP_PIXELS, FINEST_PIXEL)
     width, height = size = np.ceil((high - low) / pixel).astype(int)
-    high, focal = low + size * pixel, MAP_ALTITUDE * MAP_PIXELS
-    camera = Pinhole(int(width), int(height), focal, focal, (width - 1) / 2, (height - 1) / 2)
-    above = look([[*(low + high) / 2, focal * pixel]], np.pi / 2, -np.pi / 2)
-    shown = simplified(Mesh(vertices, faces), box, SHOWN_FACES)
-    depth = MeshIndex(vertices, faces).render(above, camera, far=np.inf)[0][0, ::-1]
-    return Cutaway(shown, walls, np.where(depth > 0, focal * pixel - depth, np.nan), np.stack([low, high]))
+    high, focal = low + size * pixel, MAP_ALTITUDE * int(size.max())
+    camera, altitude = Pinhole(int(width), int(height), focal, focal, (width - 1) / 2, (height - 1) / 2), focal * pixel
+    above = look([origin + np.append((low + high) / 2, altitude)], np.pi / 2, -np.pi / 2)
+    depth = index.render(above, camera, near=altitude - STOREY[1, 2], far=altitude - STOREY[0, 2])[0][0, ::-1]
+
+    cut = simplified(mesh, np.array([[*storey[0, :2], storey[1, 2]], storey[1]]), SHOWN_FACES)
+    cut_mesh = trimesh.Trimesh(cut.vertices - origin, cut.faces, process=False)
+    walls = trimesh.intersections.mesh_plane(cut_mesh, [0, 0, 1], STOREY[1]) if len(cut.faces) else np.empty((0, 2, 3))
+    heights = np.where(depth > 0, altitude - depth, np.nan)
+    return FloorPlan(walls[..., :2].clip(low, high), heights, np.stack([low, high]))
+
+
+def stands(points: np.ndarray, eye_height: float) -> np.ndarray:
+    """(P,): which points are of neither the floor nor the ceiling. On a plan, those show the walls and furniture."""
+    low, high = np.quantile(points[:, 2], [0.02, 0.98])
+    return (points[:, 2] > low + 0.25) & (points[:, 2] < max(high - 0.25, eye_height))
 
 
 def point_depths(points: np.ndarray, world_from_camera: np.ndarray, camera: Camera) -> np.ndarray:

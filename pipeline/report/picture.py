@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import Normalize
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
@@ -14,7 +14,7 @@ from pipeline.cache.folders import claim_file
 from pipeline.cache.opening import open_cache
 from pipeline.models.geometry.poses import direction, heading
 from pipeline.report.snippets import SnippetView, spread, view_snippets
-from pipeline.report.style import COLOURS, SCALES
+from pipeline.report.style import COLOURS, DEPTH_TICKS, SCALES
 
 INK = COLOURS["ink"]
 
@@ -29,25 +29,30 @@ def save_picture(cache_dir: str, out: str, key: str | None = None, meshes: str |
     figure = Figure((13, 5.4), dpi=120, layout="constrained")
     axes = figure.subplot_mosaic([["storey", "near", "Best"], ["storey", "near", "Worst"]], width_ratios=[2, 2, 1])
     _draw_maps(figure, axes["storey"], axes["near"], view)
-    for name, n in [("Best", view.gains.argmax()), ("Worst", view.gains.argmin())]:
+    rri, depths = view.values["rri"], LogNorm(DEPTH_TICKS[0], DEPTH_TICKS[-1], clip=True)
+    for name, n in [("Best", rri.argmax()), ("Worst", rri.argmin())]:
         (x, y), colour = view.poses[n, :2, 3], COLOURS[name.lower()]
         axes["near"].scatter(x, y, s=300, facecolors="none", edgecolors=colour, lw=2.2, zorder=6)
-        image = axes[name].imshow(np.ma.masked_equal(view.depth[n], 0), cmap=SCALES["depth"], vmin=0)
-        axes[name].set_title(f"{name} view: RRI {view.gains[n]:.3f}", color=colour, weight="bold", size=11)
-        axes[name].set(xticks=[], yticks=[], facecolor="#d9dce2")
+        image = axes[name].imshow(np.ma.masked_equal(view.depth[n], 0), cmap=SCALES["depth"], norm=depths)
+        axes[name].set_title(f"{name} view: RRI {rri[n]:.3f}", color=colour, weight="bold", size=11)
+        axes[name].set(xticks=[], yticks=[], facecolor=COLOURS["nothing"])
         axes[name].spines[:].set_visible(False)
-        figure.colorbar(image, label="depth (m)", shrink=0.85).ax.set_frame_on(False)
+    bar = figure.colorbar(image, ax=[axes["Best"], axes["Worst"]], label="depth (m)", shrink=0.6)
+    bar.set_ticks(DEPTH_TICKS, labels=list(map(str, DEPTH_TICKS)))
+    bar.minorticks_off()
+    bar.ax.set_frame_on(False)
     with files.writing(out) as file:
         figure.savefig(file, format="png", metadata={"Software": mark})
 
 
 def _draw_maps(figure: Figure, storey: Axes, near: Axes, view: SnippetView) -> None:
     """The whole storey, and beside it the square that holds the candidates."""
-    order, (low, high) = view.gains.argsort(), view.close_up(0.7)
-    rri, (x, y), forward = view.gains[order], view.poses[order, :2, 3].T, direction(heading(view.poses[order]), 0)
+    order, (low, high) = view.values["rri"].argsort(), view.close_up(0.7)
+    rri, poses = view.values["rri"][order], view.poses[order]
+    (x, y), forward = poses[:, :2, 3].T, direction(heading(poses), 0)
     style: dict[str, Any] = {"cmap": SCALES["gain"], "norm": Normalize(rri[0], rri[-1]), "zorder": 5}
     for axes, size in [(storey, 1), (near, 3)]:
-        if cut := view.cutaway:
+        if cut := view.floor:
             axes.imshow(cut.heights, cmap=SCALES["floor"], origin="lower", extent=tuple(cut.box.T.ravel()))
             axes.add_collection(LineCollection(list(cut.walls), colors=INK, linewidths=1 + size / 3, capstyle="round"))
             axes.autoscale(False)

@@ -14,40 +14,38 @@ from pipeline.cache.sources.registry import find_mesh
 from pipeline.cache.store.reader import Cache
 from pipeline.models.geometry.cameras import Camera, camera_from_array
 from pipeline.models.geometry.poses import rigid
+from pipeline.models.learning.gains import GAINS, Metric
 from pipeline.models.mesh.alignment import require_alignment, surest
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.mesh.stray import separate_stray
-from pipeline.report.geometry import Cutaway, cutaway, point_depths, simplified
+from pipeline.report.geometry import FloorPlan, cutaway, floor_plan, point_depths
 from pipeline.stages.observe.reading import naming
 from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.surfaces import mesh_in_world
 
 MAX_POINTS, MAX_VIEWS, DEPTH_SIDE, VOLUME_SIDE = 6000, 120, 120, 48
 VOLUMES = [name for name, array in SCHEMA.items() if array.is_volume]
-# About the reference camera, in metres. The top, at eye level, cuts through doorways below their lintels.
-SURROUNDINGS = np.array([[-12.0, -12.0, -2.3], [12.0, 12.0, 0.1]])
 
 
 @dataclass(frozen=True)
 class SnippetView:
     """Positions are in the world's axes, measured from the reference camera.
 
-    The N views shown are the snippet's candidates `numbers`. `depth` (N, H, W) is of the mesh, or if `depth_of_points`
-    of the points so far. `volumes` are [z, y, x].
+    The N views shown are the snippet's candidates `numbers`. `values` has their labels by metric, and their `scores`.
+    `depth` (N, H, W) is of the mesh, or if `depth_of_points` of the points so far. `volumes` are [z, y, x].
     """
 
     key: str
-    scene: str
     numbers: np.ndarray
-    gains: np.ndarray
-    scores: np.ndarray | None
+    values: dict[str, np.ndarray]
     poses: np.ndarray
     camera: Camera
     trajectory: np.ndarray
     points: np.ndarray
     depth: np.ndarray
     depth_of_points: bool
-    cutaway: Cutaway | None
+    mesh: Mesh | None
+    floor: FloorPlan | None
     volumes: dict[str, np.ndarray]
 
     def close_up(self, margin: float) -> np.ndarray:
@@ -68,30 +66,24 @@ def view_snippets(
     scores: Mapping[str, np.ndarray],
     notes: list[str],
     meshes: str | None = None,
-    label: str = "rri",
+    metric: Metric = "rri",
 ) -> Iterator[SnippetView]:
-    """The snippets, scene by scene, with the array `label` as their gains.
+    """The snippets, scene by scene, with their best and worst views by the `metric` among those shown.
 
     A mesh that cannot be had is left out, and `notes` gets the reason.
     """
     for scene, group in groupby(sorted(keys, key=lambda key: (cache.scene(key), key)), cache.scene):
         samples = {key: cache[key] for key in group}
-        mesh, index = None, None
+        surface = None
         try:
-            mesh, index = _mesh_of(cache, next(iter(samples)), meshes)
+            surface = _mesh_of(cache, next(iter(samples)), meshes)
         except DataError as error:
             notes.append(f"Scene {scene} is shown without its mesh: {error}")
-        else:
-            origins = np.array([sample["world_from_reference"][:3, 3] for sample in samples.values()])
-            mesh = simplified(mesh, SURROUNDINGS + np.stack([origins.min(0), origins.max(0)]))
         for key, sample in samples.items():
-            yield _view(key, scene, sample, _gains(cache, key, sample, label), scores.get(key), mesh, index)
-
-
-def _gains(cache: Cache, key: str, sample: Mapping[str, np.ndarray], label: str) -> np.ndarray:
-    if label not in sample:
-        raise DataError(f"{cache.url}: snippet {key} has no {label}; run label again to add it")
-    return sample[label]
+            values: dict[str, np.ndarray] = {name: sample[x.array] for name, x in GAINS.items() if x.array in sample}
+            if metric not in values:
+                raise DataError(f"{cache.url}: snippet {key} has no {GAINS[metric].array}; run label again to add it")
+            yield view_sample(key, sample, values | ({"scores": scores[key]} if key in scores else {}), metric, surface)
 
 
 def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshIndex]:
@@ -120,42 +112,40 @@ def _mesh_of(cache: Cache, key: str, meshes: str | None) -> tuple[Mesh, MeshInde
     return mesh, index
 
 
-def _view(
+def view_sample(
     key: str,
-    scene: str,
     sample: Mapping[str, np.ndarray],
-    gains: np.ndarray,
-    scores: np.ndarray | None,
-    mesh: Mesh | None,
-    index: MeshIndex | None,
+    values: Mapping[str, np.ndarray],
+    main: str,
+    surface: tuple[Mesh, MeshIndex] | None = None,
+    most_points: int | None = None,
 ) -> SnippetView:
-    origin = sample["world_from_reference"][:3, 3]
-    numbers = np.flatnonzero(np.isfinite(gains))
-    notable = [np.nanargmax(gains), np.nanargmin(gains), *([] if scores is None else [np.nanargmax(scores)])]
+    """Of the candidates for which `values[main]` is finite."""
+    origin, numbers = sample["world_from_reference"][:3, 3], np.flatnonzero(np.isfinite(values[main]))
+    notable = [np.nanargmin(values[main]), *map(np.nanargmax, values.values())]
     numbers = np.union1d(numbers[spread(len(numbers), MAX_VIEWS)], notable)
     poses, camera = sample["world_from_camera"][numbers], camera_from_array(sample["camera"])
     side = max(camera.width, camera.height)
     step = -(-side // DEPTH_SIDE)
     if "depth" in sample:
         depth = sample["depth"][numbers, ::step, ::step]
-    elif index:
-        depth = index.render(poses, camera.scaled(1 / step))[0]
+    elif surface:
+        depth = surface[1].render(poses, camera.scaled(1 / step))[0]
     else:
         depth = point_depths(sample["points"], poses, camera.scaled(min(DEPTH_SIDE / 3 / side, 1)))
     volumes = {name: sample[name] for name in VOLUMES if name in sample}
     return SnippetView(
         key=key,
-        scene=scene,
         numbers=numbers,
-        gains=gains[numbers],
-        scores=None if scores is None else scores[numbers],
+        values={name: own[numbers] for name, own in values.items()},
         poses=rigid(np.eye(3), -origin) @ poses,
         camera=camera,
         trajectory=sample["trajectory"][spread(len(sample["trajectory"]), 200), :3, 3] - origin,
-        points=sample["points"][spread(len(sample["points"]), MAX_POINTS)] - origin,
+        points=sample["points"][spread(len(sample["points"]), most_points or MAX_POINTS)] - origin,
         depth=depth,
-        depth_of_points="depth" not in sample and index is None,
-        cutaway=cutaway(Mesh(mesh.vertices - origin, mesh.faces), SURROUNDINGS) if mesh else None,
+        depth_of_points="depth" not in sample and not surface,
+        mesh=cutaway(surface[0], origin) if surface else None,
+        floor=floor_plan(*surface, origin) if surface else None,
         volumes={name: _pooled(volume) for name, volume in volumes.items()},
     )
 

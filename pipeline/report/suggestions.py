@@ -13,6 +13,7 @@ from pipeline.cache.folders import claim_file
 from pipeline.cache.sources.nerfstudio import write_transforms
 from pipeline.models.geometry.poses import direction, heading
 from pipeline.models.heads.blocks.projection import subsample
+from pipeline.report.geometry import stands
 from pipeline.report.style import COLOURS, SCALES
 from pipeline.stages.predict.ranking import Ranking
 
@@ -57,11 +58,10 @@ def _picture(ranking: Ranking) -> Figure:
 
 def _draw_scan(axes: Axes, points: np.ndarray, walk: np.ndarray, eye_height: float) -> None:
     """Floor and ceiling are pale, so that walls and furniture show."""
-    low, high = np.quantile(points[:, 2], [0.02, 0.98])
-    stands = (points[:, 2] > low + 0.25) & (points[:, 2] < max(high - 0.25, eye_height))
+    are_standing = stands(points, eye_height)
     dots: dict[str, Any] = {"ls": "", "marker": ".", "mew": 0, "ms": 2.5}
-    axes.plot(*points[~stands, :2].T, color="#c9dcee", label="lowest and highest points", **dots)
-    axes.plot(*points[stands, :2].T, color="#2d6ca6", label="other points", **dots)
+    axes.plot(*points[~are_standing, :2].T, color=COLOURS["pale_points"], label="lowest and highest points", **dots)
+    axes.plot(*points[are_standing, :2].T, color=COLOURS["points"], label="other points", **dots)
     axes.plot(*walk[:, :2].T, "-o", color=COLOURS["ink"], lw=1.2, markevery=[-1], ms=6, label="the walk and its end")
 
 

@@ -4,6 +4,7 @@ from pipeline.cache import files
 from pipeline.cache.documents import Format
 from pipeline.cache.files import Location
 from pipeline.cache.store.reader import Cache
+from pipeline.models.learning.axis import LabelAxis
 from pipeline.models.learning.binner import Binner
 from pipeline.models.learning.gains import GAINS, Metric
 from pipeline.models.learning.splits import SplitRule, SplitSettings
@@ -27,8 +28,10 @@ def plot_binner(binner: Binner, folder: Location) -> str:
 
     figure, url = Figure((8, 4)), files.join(files.absolute(folder), "binner.png")
     axes = figure.subplots()
-    axes.stairs(binner.histogram_counts, binner.histogram_edges, fill=True)
-    axes.vlines(binner.edges, 0, 1, transform=axes.get_xaxis_transform(), color="black", linewidth=0.6)
+    axis = LabelAxis.around(binner.edges)
+    axes.stairs(binner.histogram_counts, axis.places(binner.histogram_edges), fill=True)
+    axes.set_xticks(*axis.ticks(binner.histogram_edges))
+    axes.vlines(axis.places(binner.edges), 0, 1, transform=axes.get_xaxis_transform(), color="black", linewidth=0.6)
     title = GAINS[binner.settings.metric].title
     axes.set(xlabel=f"{title}, normalised by stage" if binner.stages else title, ylabel="training labels", yscale="log")
     axes.set_title(f"The edges of {binner.num_classes} classes")

@@ -1,6 +1,6 @@
 """What `evaluate` asks of whatever it judges, and a user's own scorer as one such."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,3 +69,20 @@ class OwnEntrant(Entrant):
 
         trained = sharing_with("train")
         return Met(sorted(trained), sorted(sharing_with("val") - trained), [])
+
+
+class Rematch(Entrant):
+    """The scores that another entrant has given, to be judged by another `metric`."""
+
+    def __init__(self, first: Entrant, scores: Mapping[str, np.ndarray], metric: Metric) -> None:
+        self.cache, self.name, self.rule, self.metric = first.cache, first.name, first.rule, metric
+        self._first, self._scores = first, scores
+
+    def usable_keys(self, feedback: Feedback) -> list[str]:
+        return list(self._scores)
+
+    def scores(self, keys: list[str]) -> Iterator[np.ndarray]:
+        return (np.nan_to_num(self._scores[key]) for key in keys)
+
+    def met(self, scenes: set[str], feedback: Feedback) -> Met:
+        return self._first.met(scenes, feedback)

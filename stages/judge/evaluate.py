@@ -19,7 +19,7 @@ from pipeline.models.learning.gains import GAINS, Metric
 from pipeline.models.learning.metrics import independent, mean_metrics, ranking_metrics, spearman, summarise
 from pipeline.stages.feedback import SILENT, Feedback
 from pipeline.stages.judge.baselines import baseline_scores, pose_baseline_of
-from pipeline.stages.judge.entrant import Entrant, OwnEntrant
+from pipeline.stages.judge.entrant import Entrant, OwnEntrant, Rematch
 from pipeline.stages.judge.run import RunEntrant
 from pipeline.stages.observe.reading import naming
 from pipeline.stages.predict.own_code import OwnScorer
@@ -111,6 +111,11 @@ def judge(entrant: Entrant, split: str, feedback: Feedback = SILENT) -> Evaluati
         **entrant.own_figures(),
     }
     return Evaluation(summary, scores)
+
+
+def judge_again(entrant: Entrant, first: Evaluation, metric: Metric) -> Evaluation:
+    """The same snippets and scores, by another metric."""
+    return judge(Rematch(entrant, first.scores, metric), first.summary["split"])
 
 
 def _by_building(rows: dict[str, list[list[float]]], buildings: list[str]) -> dict[str, Any]:

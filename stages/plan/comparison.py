@@ -11,6 +11,7 @@ from pipeline.cache import files
 from pipeline.cache.documents import Described, Format, differences
 from pipeline.cache.errors import DataError
 from pipeline.cache.folders import OutputFolder
+from pipeline.cache.sources.captures.told import UNTOLD, Reading
 from pipeline.cache.sources.nerfstudio import write_transforms
 from pipeline.cache.store.reader import building_mark
 from pipeline.models.learning.gains import Metric
@@ -25,10 +26,11 @@ from pipeline.stages.wording import listing
 PLOT = "plan.png"
 
 
-class _Results(BaseModel, extra="allow"):
+class Results(BaseModel, extra="allow"):
     """What a comparison carries from call to call; the rest of its summary stands beside these.
 
-    `inputs` has a digest of each start and its mesh, by key.
+    `inputs` has a digest of each start and its mesh, by key, and `units` its shard, capture or mesh. With `meshes` and
+    `reading`, that lets a report find the starts again. The first release noted none of the three.
     """
 
     version: int = 1
@@ -37,6 +39,9 @@ class _Results(BaseModel, extra="allow"):
     runs: dict[str, TrainedPolicy] = {}
     shards: str = ""
     inputs: dict[str, str] = {}
+    units: dict[str, str] = {}
+    meshes: str | None = None
+    reading: Reading = UNTOLD
     parts: dict[str, list[str]] = {}
     rollouts: Rollouts = {}
 
@@ -44,7 +49,7 @@ class _Results(BaseModel, extra="allow"):
         return {key: rollout for by_key in self.rollouts.values() for key, rollout in by_key.items()}
 
 
-RESULTS = Format(_Results, "plan.json", "pass --overwrite to replace it", covered=itemgetter("rollouts"))
+RESULTS = Format(Results, "plan.json", "pass --overwrite to replace it", covered=itemgetter("rollouts"))
 
 
 def stored_metric(out: str) -> Metric | None:
@@ -60,10 +65,10 @@ class Comparison:
     def __init__(self, job: PlanJob, shards: Sequence[str], overwrite: bool = False) -> None:
         self._job, self._overwrite, self._replacing = job, overwrite, False
         self._folder = OutputFolder(job.out, "plan", RESULTS, beside=(PLOT,))
-        self._new = _Results(shards=files.digest_json(list(shards)))
+        self._new = Results(shards=files.digest_json(list(shards)))
         self._parts: dict[str, list[Part]] = {policy.name: [] for policy in job.policies}
         stored = self._folder.claim(overwrite)
-        self._old = stored or _Results()
+        self._old = stored or Results()
         if stored:
             self._replace_for(
                 differences({"plan": as_noted_now(dict(stored.plan)), "label": stored.label}, job.settings())
@@ -100,15 +105,15 @@ class Comparison:
     def has_rollouts(self) -> bool:
         return any(self._new.rollouts.values())
 
-    def add(self, parts: Mapping[str, Part]) -> None:
+    def add(self, unit: str, parts: Mapping[str, Part]) -> None:
         for name, part in parts.items():
             rollouts = self._new.rollouts.setdefault(name, {})
             if repeated := part.courses.keys() & rollouts.keys():
                 raise DataError(f"the key {min(repeated)} is in more than one shard")
             for key, course in part.courses.items():
                 rollouts[key] = course.figures
-                mesh = part.meshes[course.figures.scene]
-                self._new.inputs[key] = files.digest_json([part.snippets[key], mesh])[:16]
+                self._new.inputs[key] = start_digest(part.snippets[key], part.meshes[course.figures.scene])
+                self._new.units[key] = unit
             self._parts[name].append(part)
 
     def write(self, *, complete: bool) -> PlanSummary:
@@ -118,7 +123,7 @@ class Comparison:
             self._replace_for(self._other_starts())
         if self._replacing and not complete:
             raise DataError(f"kept the comparison in {out}, since not all of the new one stands; a rerun does the rest")
-        kept = _Results() if self._replacing else self._kept(complete)
+        kept = Results() if self._replacing else self._kept(complete)
         runs, parts = kept.runs | self._runs(), dict(kept.parts)
         rollouts = dict(kept.rollouts)
         for policy in self._job.policies:
@@ -130,9 +135,10 @@ class Comparison:
 
         for name, some in self._parts.items():
             for key, course in (pair for part in some for pair in part.courses.items()):
-                write_transforms(self._poses_url(name, key), np.array(course.poses), np.array(course.camera))
+                write_transforms(poses_url(self._job.out, name, key), np.array(course.poses), np.array(course.camera))
         results = {"shards": new.shards, "inputs": kept.inputs | new.inputs, "parts": parts, "rollouts": rollouts}
-        RESULTS.write(out, _Results.model_validate({**self._job.settings(), **summary, **results}))
+        sources = {"units": kept.units | new.units, "meshes": self._job.meshes, "reading": self._job.reading}
+        RESULTS.write(out, Results.model_validate({**self._job.settings(), **summary, **results, **sources}))
         plot(summary, files.join(out, PLOT))
         self._remove_unused(rollouts, parts)
         return summary
@@ -148,7 +154,7 @@ class Comparison:
             return ["it starts from other snippets"]
         return []
 
-    def _kept(self, complete: bool) -> _Results:
+    def _kept(self, complete: bool) -> Results:
         """The stored rows that stay. One whose name has come to mean other weights gets its digest added."""
         kept, named = self._old.model_copy(deep=True), {policy.name: policy for policy in self._job.policies}
         for name, run in self._old.runs.items():
@@ -163,8 +169,8 @@ class Comparison:
                 if (row := table.pop(name, None)) is not None and not is_replaced:
                     table[earlier] = row  # type: ignore[assignment]
             for key in kept.rollouts.get(earlier, ()):
-                if poses := files.read_if_there(self._poses_url(name, key)):
-                    files.write_bytes(self._poses_url(earlier, key), poses, replace=False)
+                if poses := files.read_if_there(poses_url(self._job.out, name, key)):
+                    files.write_bytes(poses_url(self._job.out, earlier, key), poses, replace=False)
         if complete:  # Otherwise a failed shard would lose the rollouts that it had.
             kept.rollouts |= {name: {} for name in named if name in kept.rollouts}
             kept.parts = {name: parts for name, parts in kept.parts.items() if name not in named}
@@ -184,18 +190,23 @@ class Comparison:
             runs[policy.name] = TrainedPolicy(run=str(policy.run), digest=policy.digest, training_scenes=trained)
         return runs
 
-    def _poses_url(self, policy: str, key: str) -> str:
-        return files.join(self._job.out, "poses", policy, key, "transforms.json")
-
     def _remove_unused(self, now: Rollouts, parts: dict[str, list[str]]) -> None:
         """Other files stay, even among the poses."""
         for name, by_key in self._old.rollouts.items():
-            for url in (self._poses_url(name, key) for key in by_key.keys() - now.get(name, {}).keys()):
+            for url in (poses_url(self._job.out, name, key) for key in by_key.keys() - now.get(name, {}).keys()):
                 files.remove(url)
                 files.remove_if_empty(files.parent(url))
             files.remove_if_empty(files.join(self._job.out, "poses", name))
         for name in set().union(*self._old.parts.values()) - set().union(*parts.values()):
             files.remove(part_file(name).url(self._job.out))
+
+
+def poses_url(out: str, policy: str, key: str) -> str:
+    return files.join(out, "poses", policy, key, "transforms.json")
+
+
+def start_digest(snippet: str, mesh: str) -> str:
+    return files.digest_json([snippet, mesh])[:16]
 
 
 def _weights_at(run: str) -> str | None:

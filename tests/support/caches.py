@@ -22,6 +22,13 @@ def pipeline(*arguments, status=0):
     return result.output
 
 
+def as_json(*arguments):
+    """What the command prints with --json."""
+    result = CliRunner().invoke(main, [*map(str, arguments), "--json"], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
 def start(*arguments, module="pipeline", **options):
     """The command as a process in a session of its own, as a shell would start it."""
     command = [sys.executable, "-m", module, *map(str, arguments)]

@@ -1,5 +1,7 @@
 """The names that ATEK gives to shards, snippets and their members."""
 
+import re
+
 RGB = "camera-rgb"
 SLAM_LEFT = "camera-slam-left"
 SLAM_RIGHT = "camera-slam-right"
@@ -42,6 +44,11 @@ def box_member(time: int | str, label: str, name: str) -> str:
 
 def snippet_key(scene: str, number: int) -> str:
     return f"AriaSyntheticEnvironment_{scene}_AtekDataSample_{number:06d}"
+
+
+def short_key(key: str) -> str:
+    """Without the words that all of ASE's keys share."""
+    return re.sub(r"\AAriaSyntheticEnvironment_(.+)_AtekDataSample_0*(?=\d)", r"\1, snippet ", key)
 
 
 def shard_name(number: int) -> str:

@@ -164,7 +164,7 @@ def compare_policies(
         if outcome.value is None:
             failures.append(str(outcome.error))
             continue
-        comparison.add(outcome.value)
+        comparison.add(outcome.unit, outcome.value)
         for part in outcome.value.values():
             rejections |= {f"{outcome.unit}: snippet {key}: {reason}" for key, reason in part.rejected.items()}
             notes |= {*part.left_out.values(), *part.notes}
