@@ -1,4 +1,4 @@
-"""Every head on the same data and CPU time: on unseen flats, in other people's buildings, and in closed loop.
+"""The heads that learn classes, on the same data and CPU time: on unseen flats, outside, and in closed loop.
 
     python -m benchmarks.views --demo demo --out DIR [--seconds 90] [--jobs N]
 
@@ -17,7 +17,6 @@ import numpy as np
 
 from benchmarks.timing import measured
 from pipeline.models.compute.threads import thread_map, usable_cores
-from pipeline.models.heads.registry import HEADS
 from pipeline.models.heads.sightline.settings import SightlineSettings
 from tests.conftest import SHARED_DATA
 
@@ -115,8 +114,8 @@ def main():
     options = parser.parse_args()
     study = Study(options.demo.resolve(), options.out.resolve(), options.metric)
     study.walk_the_outside()
-    results = thread_map(lambda head: study.compete(head, options.seconds), list(HEADS), options.jobs)
-    heads = dict(zip(HEADS, results, strict=True))
+    results = thread_map(lambda head: study.compete(head, options.seconds), list(PILOT_EPOCHS), options.jobs)
+    heads = dict(zip(PILOT_EPOCHS, results, strict=True))
     for where in ("test", "outside"):
         print_rankings(heads, where)
     print_buildings(heads)

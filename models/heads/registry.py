@@ -18,7 +18,8 @@ HEADS = {
     "sightline": ("sightline.settings:SightlineSettings", "sightline.head:Sightline"),
     "scout": ("scout.settings:ScoutSettings", "scout.head:Scout"),
 }
-DEFAULT_HEAD = "sightline"
+DEFAULT_HEAD, HEAD_FOR_TARGETS = "sightline", "scout"
+"""The second is told where the target is, and is the default for a cache that has one."""
 
 
 def settings_class(name: str) -> type[HeadSettings]:

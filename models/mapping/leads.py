@@ -5,12 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from pipeline.models.mapping.classical import eye_level, faded
-from pipeline.models.mapping.voxels import CLOSENESS, VOXEL, VoxelMap
+from pipeline.models.mapping.voxels import VOXEL, VoxelMap, regridded
 
 _PULL, _FADE = 1.0, 0.1
 """What standing at a lead is worth, in its gains, and the rate at which that fades, by the metre of the way to it."""
+_KAPPA, _MU, _OWN, _NU, _REACH = 0.0, 0.0, 0.0, 0.0, 1.8
 _NEAR, _SPACING = 2.0, 1.2
 """Metres. A nearer lead is within the candidates' own reach. One is kept for each square and quarter of the compass."""
+_BORDER, _POINTS_A_WAY, _WALLS = 12, 24, 1
 _CHECKED_A_STEP, _MOST_AGE, _MOST = 12, 6, 1024
 
 
@@ -21,6 +23,8 @@ class Leads:
         self._poses, self._gains, self._steps = np.empty((0, 4, 4)), np.empty(0), np.empty(0, np.int64)
         self._step, self._worth = -1, np.zeros((0, 0), np.float32)
         self._offered = self._poses, self._gains
+        self._ways, self._corner = np.zeros((0, 0), bool), np.zeros(2, np.int64)
+        self._been = np.empty((0, 2))
 
     def scores(
         self, voxels: VoxelMap, step: int, views: np.ndarray, gains_of: Callable[[np.ndarray], np.ndarray]
@@ -32,11 +36,30 @@ class Leads:
             promise = self._gains * np.exp(-_FADE * self._metres_away(voxels))
             due = np.argsort(-promise * np.sqrt(np.minimum(step - self._steps, _MOST_AGE)))[:_CHECKED_A_STEP]
         gains, self._gains[due] = np.split(gains_of(np.concatenate([views, self._poses[due]])), [len(views)])
+        self._note_ways(voxels, views)
         if is_new_step:
+            self._been = np.vstack([self._been[-255:], voxels.eye[:2] + voxels.corner[:2]])
             self._step, self._steps[due], self._worth = step, step, self._spread(voxels)
         best = np.argsort(-np.append(self._offered[1], gains))[:_MOST]
         self._offered = np.concatenate([self._offered[0], views])[best], np.append(self._offered[1], gains)[best]
-        return gains + _PULL * self._worth[self._cells(voxels, views)]
+        at = voxels.places(views[:, :3, 3])[:, :2] + voxels.corner[:2]
+        novel = np.minimum(np.linalg.norm(at[:, None] - self._been, axis=2).min(1) * VOXEL / _REACH, 1)
+        top = gains.max(initial=0)
+        return (
+            gains * (1 + _NU * novel)
+            + _PULL
+            * np.maximum(
+                np.maximum(self._worth[self._cells(voxels, voxels.places(views[:, :3, 3]))], _KAPPA * top), _OWN * gains
+            )
+            + _MU * top * novel
+        )
+
+    def _note_ways(self, voxels: VoxelMap, views: np.ndarray) -> None:
+        """The caller offers only what it can reach. Free space may lie over a table, or out of a window."""
+        corner = voxels.corner[:2] - _BORDER
+        self._ways = regridded(self._ways, self._corner, corner, corner + voxels.sight.shape[:2] + 2 * _BORDER)
+        self._corner, ends = corner, voxels.places(views[:, :3, 3])
+        self._ways[self._cells(voxels, np.linspace(voxels.eye, ends, _POINTS_A_WAY).reshape(-1, 3))] = True
 
     def _keep_offered(self, voxels: VoxelMap) -> None:
         """The best of each square and quarter stays. An older one counts for less: its gain may have fallen."""
@@ -60,14 +83,14 @@ class Leads:
     def _spread(self, voxels: VoxelMap) -> np.ndarray:
         from scipy.ndimage import maximum_filter
 
-        level = eye_level(voxels)
-        is_free = np.pad((voxels.sight[level] & CLOSENESS).any(axis=2) & ~voxels.cells[level].any(axis=2), 2)
-        worth, is_far = np.zeros(is_free.shape, np.float32), self._metres_away(voxels) > _NEAR
-        np.maximum.at(worth, self._cells(voxels, self._poses[is_far]), self._gains[is_far].astype(np.float32))
-        return maximum_filter(faded(worth, is_free, np.exp(-_FADE * VOXEL)), 2)
+        is_wall = np.pad(voxels.cells[eye_level(voxels)].any(axis=2), _BORDER)
+        worth, is_far = np.zeros(is_wall.shape, np.float32), self._metres_away(voxels) > _NEAR
+        cells = self._cells(voxels, voxels.places(self._poses[is_far, :3, 3]))
+        np.maximum.at(worth, cells, self._gains[is_far].astype(np.float32))
+        return maximum_filter(faded(worth, self._ways & ~(is_wall & bool(_WALLS)), np.exp(-_FADE * VOXEL)), 2)
 
     @staticmethod
-    def _cells(voxels: VoxelMap, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """In the map's plan, with a border of two."""
-        x, y = (voxels.places(poses[:, :3, 3])[:, :2] + 2).clip(1, np.add(voxels.sight.shape[:2], 2)).astype(int).T
+    def _cells(voxels: VoxelMap, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """In the map's plan with its border, whose outermost cells stay empty."""
+        x, y = (places[:, :2] + _BORDER).clip(1, np.add(voxels.sight.shape[:2], 2 * _BORDER - 2)).astype(int).T
         return x, y

@@ -12,8 +12,8 @@ from pipeline.cache.files import Location
 from pipeline.cache.opening import open_cache
 from pipeline.cache.store.reader import Cache
 from pipeline.models.heads.arrays import Arrays
-from pipeline.models.heads.registry import build_head
-from pipeline.models.heads.settings import HeadSettings
+from pipeline.models.heads.registry import HEAD_FOR_TARGETS, build_head
+from pipeline.models.heads.settings import TARGET_ARRAYS, HeadSettings
 from pipeline.models.learning.binner import Binner, BinnerSettings
 from pipeline.models.learning.splits import SplitSettings
 from pipeline.stages.binner.fit import binner_for_training
@@ -37,6 +37,10 @@ class TrainingData:
     examples: Examples
 
 
+def has_targets(cache: Cache) -> bool:
+    return bool(cache.keys_with(*TARGET_ARRAYS))
+
+
 def load_training_data(
     cache_dir: Location,
     head_settings: HeadSettings,
@@ -53,6 +57,8 @@ def load_training_data(
     fullest = [key for key in fullest if not cache.is_state(key)] or fullest  # States may lack the network's volumes.
     first = cache[fullest[0]]
     head_settings = head_settings.adapted({name: first[name].shape for name in cache.arrays(fullest)})
+    if has_targets(cache) and set(TARGET_ARRAYS).isdisjoint(head_settings.arrays()):
+        feedback.say(f"The labels have a target, which this head is not told; --head {HEAD_FOR_TARGETS} is.")
     keys = usable_keys(cache, head_settings, feedback)
     binner = binner_for_training(cache, binner_settings, split, feedback)
     split, label = binner.provenance.split, binner.settings.label

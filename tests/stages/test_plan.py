@@ -183,7 +183,7 @@ def test_stored_states_are_labelled_samples_that_train(root, tmp_path, oracle):
     start, first, second = (cache[key] for key in list(cache)[:3])
     assert (len(cache), [int(sample["views_so_far"]) for sample in (start, first, second)]) == (18, [1, 2, 3])
     assert {name: first[name].dtype for name in start} == {name: start[name].dtype for name in start}
-    assert first.keys() - start.keys() == {"map_sight", "map_covered", "world_from_map"}
+    assert first.keys() - start.keys() == {"map_sight", "map_covered", "map_votes", "world_from_map"}
     afresh = oracle.score(second["points"], second["world_from_camera"], camera_from_array(second["camera"]))
     np.testing.assert_allclose(second["rri"], afresh.rri, atol=1e-3)
     trained = invoke(

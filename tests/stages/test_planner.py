@@ -43,6 +43,7 @@ def test_states_carry_their_map_and_their_own_lens(root):
     assert all(
         state["map_covered"].any() and state["map_sight"].shape == state["map_covered"].shape for state in states
     )
+    assert sorted(int(state["views_so_far"]) for state in states) == [1, 1, 2, 2, 3, 3, 4, 4]
     assert len({state["camera"].tobytes() for state in states}) == 2
 
 

@@ -17,7 +17,8 @@ from pipeline.cache.sources.atek.tensors import decode_tensor
 from pipeline.cache.sources.registry import find_mesh, find_shards
 from pipeline.cli import main
 from pipeline.models.geometry.poses import invert, look, transform
-from pipeline.models.mesh.alignment import ON_MESH, MisalignedError, require_alignment
+from pipeline.models.mesh.alignment import ON_MESH, MisalignedError, require_alignment, surest
+from pipeline.models.simulator.noise import measure
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.simulator import aria
 from pipeline.models.simulator.ground import survey
@@ -109,10 +110,19 @@ def test_points_are_as_noisy_as_reported_for_ase_and_still_tell_their_mesh_from_
         assert np.mean(gaps < ON_MESH) > 0.8
         if other:
             with pytest.raises(MisalignedError):
-                require_alignment(other.distance, recording.points)
+                require_alignment(other.distance, surest(recording.points, recording.inv_dist_std))
         other = index
     assert (np.mean(stds), np.quantile(stds, 0.95)) == pytest.approx((0.0032, 0.011), rel=0.05)
     assert 0.015 < np.mean(errors) < 0.023
+
+
+def test_the_far_wall_of_a_hall_lines_up_with_its_points():
+    rng, wall = np.random.default_rng(0), np.array([[12.0, -9, -2], [12, 9, -2], [12, 9, 6], [12, -9, 6]])
+    true = rng.uniform([12, -5, -1], [12, 5, 4], (5000, 3))
+    measured, inv_dist_std = measure(rng, ranges := np.linalg.norm(true, axis=1))
+    points, index = true * (measured / ranges)[:, None], MeshIndex(wall, np.array([[0, 1, 2], [0, 2, 3]]))
+    assert np.mean(index.distance(points) < ON_MESH) < 0.3
+    require_alignment(index.distance, surest(points, inv_dist_std))
 
 
 def test_the_uncertainties_are_spread_like_arias(shared_data):

@@ -15,7 +15,7 @@ def four_stages(out, shards):
     pipeline("label", "--shards", shards, "--cache", cache)
     pipeline("cache-evl", "--shards", shards, "--cache", cache, "--evidence-only")
     pipeline("fit-binner", "--cache", cache, "--no-holdout")
-    for head in ("sightline", "vin-v2"):
+    for head in ("scout", "sightline", "vin-v2"):
         pipeline("train-from-cache", "--cache", cache, "--head", head, "--out", out / head, "--epochs", 1)
 
 

@@ -24,8 +24,9 @@ def covered_cells(known):
 
 def plain_ray(known, cells, levels, origin, ray, box):
     walls = (known.sight & NEAR_POINTS > 0).sum(axis=2) >= 7
-    steps, along, hit = [], 0.6, None
-    while along < 45 and sum(step for _, step, seen, _ in steps if not seen & CLOSENESS) < 16:
+    steps, along, hit, thinness = [], 0.6, None, np.sqrt(np.bitwise_count(known.covered) / (known.votes + 1.0))
+    thinnest = 0
+    while along < 75 and sum(step for _, step, seen, _ in steps if not seen & CLOSENESS) < 16:
         place = origin + along * ray
         if (place < 0).any() or (place >= known.sight.shape).any():
             steps.append((along, 16, 0, False))
@@ -35,6 +36,7 @@ def plain_ray(known, cells, levels, origin, ray, box):
             hit = along
             break
         step = 0.25 if known.sight[voxel] & NEAR_POINTS else 0.8
+        thinnest = max(thinnest, thinness[voxel])
         steps.append((along, step, known.sight[voxel], walls[voxel[:2]]))
         along += step
     near = [at for at, _, seen, _ in steps if seen & NEAR_POINTS]
@@ -42,33 +44,35 @@ def plain_ray(known, cells, levels, origin, ray, box):
     plane = np.clip((levels[int(ray[2] > 0)] - origin[2]) / ray[2], 0, 50)
     found = {"slope": (ray[2] + 1) / 2, "floor or ceiling distance": (plane / 50) ** 0.5}
     found["void length"] = sum(step for _, step, seen, _ in steps if seen & CLOSENESS and not seen & LIT) / 10
+    found["near points thinly seen"] = thinnest
     if hit:
+        found["hit thinly seen"] = thinness[voxel]
         found |= {
             "hit": 1,
-            "hit distance": (hit / 45) ** 0.5,
+            "hit distance": (hit / 75) ** 0.5,
             "near points before the hit": (hit - min([*near, hit])) / 5,
         }
         found["hit seen from"] = 1 - (known.sight[voxel] & CLOSENESS) / CLOSENESS
         found["hit covered"] = np.bitwise_count(known.covered[voxel]) / 48
     elif near:
-        found |= {"gap": 1, "gap distance": (near[0] / 45) ** 0.5}
+        found |= {"gap": 1, "gap distance": (near[0] / 75) ** 0.5}
     if unknown:
         first = unknown[0][0]
         found |= {
             "unknown": 1,
-            "unknown distance": (first / 45) ** 0.5,
+            "unknown distance": (first / 75) ** 0.5,
             "room for the unknown": (plane - first + 2) / 20,
         }
         found["unknown length"] = (sum(step for _, step, _ in unknown) / 16) ** 0.5
         found["unknown past a gap"] = any(0 <= first - at < 1.5 for at in near)
         found["known again"] = sum(step for at, step, seen, _ in steps if at > first and seen & CLOSENESS) / 5
     if walled := [at for at, _, is_wall in unknown if is_wall]:
-        found |= {"wall": 1, "wall distance": (walled[0] / 45) ** 0.5}
-    ranges = np.arange(0, 60, 0.01)
+        found |= {"wall": 1, "wall distance": (walled[0] / 75) ** 0.5}
+    ranges = np.arange(0, 90, 0.01)
     inside = ranges[(np.abs(transform(box[0], origin + ranges[:, None] * ray)) < box[1]).all(axis=1)]
     if len(inside) and inside[0] < (end := hit or np.inf) + 1:
         doubt = min([*near, *(at for at, _, _ in unknown), end])
-        found |= {"target": 1, "target distance": (inside[0] / 45) ** 0.5, "hit in target": end < inside[-1] + 0.25}
+        found |= {"target": 1, "target distance": (inside[0] / 75) ** 0.5, "hit in target": end < inside[-1] + 0.25}
         found["target left open"] = (max(min(inside[-1], end) - max(inside[0], doubt), 0) / 8) ** 0.5
     return np.clip([found.get(name, 0) for name in CHANNELS + TARGET_CHANNELS], 0, 1)
 
@@ -103,6 +107,9 @@ def test_covered_cells_are_those_near_a_point():
     )
     expected = nearby[KDTree(points).query(nearby + 0.5)[0] < 1]
     assert cells[tuple(expected.T)].mean() > 0.999 < len(expected) / cells.sum()
+    votes = np.zeros(voxels.votes.shape, int)
+    np.add.at(votes, tuple(expected.T // 4), KDTree(points).query_ball_point(expected + 0.5, 1, return_length=True))
+    assert np.abs(votes - voxels.votes).sum() < 0.002 * votes.sum()
     np.testing.assert_array_equal(voxels.sight & NEAR_POINTS > 0, voxels.covered > 0)
 
 
