@@ -169,9 +169,10 @@ def test_snippets_without_the_target_object_are_skipped_and_counted_unless_all_a
         "label", *shards, "--cache", tmp_path / "none", "--target-object", "piano", status=1
     )
     said = [pipeline("label", *shards, "--cache", tmp_path / "cache", *config)]
-    quick = "--head", "scout", "--epochs", 1, "--no-holdout", *config
-    pipeline("train-from-cache", "--cache", tmp_path / "cache", "--out", run, *quick)
+    train = "train-from-cache", "--cache", tmp_path / "cache", "--epochs", 1, "--no-holdout", *config
+    assert "not told" not in pipeline(*train, "--out", run)
     assert "target_size" in Scorer.load(run).arrays
+    assert "this head is not told" in pipeline(*train, "--head", "sightline", "--out", tmp_path / "untold")
     said.append(pipeline("predict", *shards, "--run", run))
     said.append(pipeline("plan", *shards, "--policy", run, "--steps", 2, "--out", tmp_path / "plan", *config))
     assert all("Skipped 1 snippet without the target object" in text for text in said)

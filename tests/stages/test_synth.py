@@ -18,7 +18,6 @@ from pipeline.cache.sources.registry import find_mesh, find_shards
 from pipeline.cli import main
 from pipeline.models.geometry.poses import invert, look, transform
 from pipeline.models.mesh.alignment import ON_MESH, MisalignedError, require_alignment, surest
-from pipeline.models.simulator.noise import measure
 from pipeline.models.mesh.index import MeshIndex
 from pipeline.models.simulator import aria
 from pipeline.models.simulator.ground import survey

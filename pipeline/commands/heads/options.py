@@ -15,7 +15,11 @@ from pipeline.models.learning.splits import SplitSettings
 run_option = click.option(
     "--run", metavar="RUN", help="A run's folder, or one checkpoint's file.  [default: the shipped head]"
 )
-head_option = click.option("--head", type=click.Choice(list(HEADS)), help=f"The network.  [default: {DEFAULT_HEAD}; with a target, {HEAD_FOR_TARGETS}]",)
+head_option = click.option(
+    "--head",
+    type=click.Choice(list(HEADS)),
+    help=f"The network.  [default: {DEFAULT_HEAD}; with a target, {HEAD_FOR_TARGETS}]",
+)
 epochs_option = click.option("--epochs", type=int, metavar="N", help="Passes over the training scenes.")
 train_device_option = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"]), help="Where to train.  [default: auto]"
