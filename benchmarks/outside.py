@@ -3,8 +3,8 @@
     python -m benchmarks.outside --out DIR [walks] [rri] [target] [known] [steps]
 
 walks: the shipped head on four simulated semidense walks through each outside building, by coverage.
-rri: heads that train for RRI on 600 simulated buildings, with their default settings, on the same walks.
-target: the same for scout, with the nearest object that a snippet sees as its target.
+rri: the default head, trained for RRI on 600 simulated buildings with its default settings, on the same walks.
+target: the same for scout on 240 of them, with the nearest object that a snippet sees as its target.
 known: 50 views in each building, among candidates that are drawn without the mesh.
 steps: the CPU time of `Planner` at the 20th view and at the 200th.
 Run again, it goes on where it stopped.
@@ -19,9 +19,11 @@ import numpy as np
 
 from benchmarks.explore import BUILDINGS, race
 from benchmarks.views import Study
-from pipeline.models.heads.registry import HEAD_FOR_TARGETS
+from pipeline.models.heads.registry import DEFAULT_HEAD, HEAD_FOR_TARGETS
 
 TARGET = '[label.target]\nobject = "any"\nmargin = 0.1\n'
+SOME_REFUSED = (0, 1)
+"""Among thousands of snippets, one or two leave no room for a candidate."""
 
 
 def judge(study, name, *flags):
@@ -60,9 +62,8 @@ def train(study, cache, head):
 def rri(study):
     study.walk_the_outside()
     simulate(study)
-    study.step("label-rri", "label", "--shards", "buildings", "--cache", "rri")
-    study.step("evidence-rri", "cache-evl", "--shards", "buildings", "--cache", "rri", "--evidence-only")
-    runs = {head: train(study, "rri", head) for head in ("sightline", "scout", "vin-v2")}
+    study.step("label-rri", "label", "--shards", "buildings", "--cache", "rri", statuses=SOME_REFUSED)
+    runs = {DEFAULT_HEAD: train(study, "rri", DEFAULT_HEAD)}
     for cache, split in (("rri", "test"), ("outside-cache", "all")):
         where = "--cache", cache, "--split", split
         print_regrets({head: judge(study, f"{head}-{cache}", "--run", run, *where) for head, run in runs.items()})
@@ -72,9 +73,9 @@ def target(study):
     study.walk_the_outside()
     simulate(study)
     (study.out / "target.toml").write_text(TARGET)
-    for shards in ("buildings", "outside"):
-        labels = "--shards", shards, "--cache", f"target-{shards}", "--config", "target.toml"
-        study.step(f"label-target-{shards}", "label", *labels)
+    for name, shards in {"buildings": "buildings/{7000000..7000239}", "outside": "outside"}.items():
+        labels = "--shards", shards, "--cache", f"target-{name}", "--config", "target.toml"
+        study.step(f"label-target-{name}", "label", *labels, statuses=SOME_REFUSED)
     run = train(study, "target-buildings", HEAD_FOR_TARGETS)
     for cache, split in (("target-buildings", "test"), ("target-outside", "all")):
         print_regrets({HEAD_FOR_TARGETS: judge(study, cache, "--run", run, "--cache", cache, "--split", split)})

@@ -23,12 +23,12 @@ class Cost(NamedTuple):
     said: str
 
 
-def measured(*arguments, program=PIPELINE, python=sys.executable, **options):
+def measured(*arguments, program=PIPELINE, python=sys.executable, statuses=(0,), **options):
     began = time.perf_counter()
     line = [python, "-c", _WITH_PEAK + program, *map(str, arguments)]
     done = subprocess.run(line, capture_output=True, text=True, **options)
     seconds = time.perf_counter() - began
-    assert done.returncode == 0, done.stderr
+    assert done.returncode in statuses, done.stderr
     said, _, last_line = done.stdout.rstrip().rpartition("\n")
     peak, cpu_seconds = map(float, last_line.split())
     return Cost(seconds, cpu_seconds, peak / 1e3, said)

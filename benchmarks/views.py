@@ -32,10 +32,10 @@ class Study:
         self.demo, self.out, self.metric = demo, out, metric
         (out / "done").mkdir(parents=True, exist_ok=True)
 
-    def step(self, name, *arguments):
+    def step(self, name, *arguments, **options):
         """The output and the CPU seconds of a command that runs in DIR, unless it has before."""
         if not (record := self.out / "done" / f"{name}.json").exists():
-            cost = measured(*arguments, cwd=self.out)
+            cost = measured(*arguments, cwd=self.out, **options)
             record.write_text(json.dumps([cost.said, cost.cpu_seconds]))
             print(f"{name}: {cost.cpu_seconds:.0f} CPU s", file=sys.stderr, flush=True)
         return json.loads(record.read_text())

@@ -1,4 +1,4 @@
-"""Views that were worth taking but were not taken. They draw the camera back once little is left near it."""
+"""A look beyond the next view: good views that were passed by draw the camera back once little is left near it."""
 
 from collections.abc import Callable
 
@@ -7,13 +7,16 @@ import numpy as np
 from pipeline.models.mapping.classical import eye_level, faded
 from pipeline.models.mapping.voxels import VOXEL, VoxelMap, regridded
 
-_PULL, _FADE = 1.0, 0.1
-"""What standing at a lead is worth, in its gains, and the rate at which that fades, by the metre of the way to it."""
-_KAPPA, _MU, _OWN, _NU, _REACH = 0.0, 0.0, 0.0, 0.0, 1.8
+_LATER, _FADE = 1.5, 0.05
+"""The weight of what later views would gain, and the rate at which a lead's gain fades, by the metre of the way."""
+_LIKE_IT = 0.7
+"""The share of a view's own gain that another one near it is taken to have."""
+_NEW_PLACE, _NEW_BEYOND, _PLACES_KEPT = 0.3, 1.8, 256
+"""A view counts for this much more if it is so many metres from the latest places of the camera."""
 _NEAR, _SPACING = 2.0, 1.2
 """Metres. A nearer lead is within the candidates' own reach. One is kept for each square and quarter of the compass."""
-_BORDER, _POINTS_A_WAY, _WALLS = 12, 24, 1
-_CHECKED_A_STEP, _MOST_AGE, _MOST = 12, 6, 1024
+_BORDER, _POINTS_A_WAY = 12, 24
+_CHECKED_A_STEP, _MOST_AGE, _MOST = 6, 6, 1024
 
 
 class Leads:
@@ -21,45 +24,46 @@ class Leads:
 
     def __init__(self) -> None:
         self._poses, self._gains, self._steps = np.empty((0, 4, 4)), np.empty(0), np.empty(0, np.int64)
-        self._step, self._worth = -1, np.zeros((0, 0), np.float32)
+        self._step, self._pull = -1, np.zeros((0, 0), np.float32)
         self._offered = self._poses, self._gains
         self._ways, self._corner = np.zeros((0, 0), bool), np.zeros(2, np.int64)
-        self._been = np.empty((0, 2))
+        self._visited = np.empty((0, 2))
 
     def scores(
         self, voxels: VoxelMap, step: int, views: np.ndarray, gains_of: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        """(N,): each view's gain, and the pull at its place. Within one `step`, equal views get equal scores."""
-        due = np.empty(0, np.int64)
+        """(N,): each view's gain, and what may follow from there. Within one `step`, equal views get equal scores."""
+        due, places = np.empty(0, np.int64), voxels.places(views[:, :3, 3])
         if is_new_step := step != self._step:
             self._keep_offered(voxels)
             promise = self._gains * np.exp(-_FADE * self._metres_away(voxels))
             due = np.argsort(-promise * np.sqrt(np.minimum(step - self._steps, _MOST_AGE)))[:_CHECKED_A_STEP]
         gains, self._gains[due] = np.split(gains_of(np.concatenate([views, self._poses[due]])), [len(views)])
-        self._note_ways(voxels, views)
+        self._note_ways(voxels, places)
         if is_new_step:
-            self._been = np.vstack([self._been[-255:], voxels.eye[:2] + voxels.corner[:2]])
-            self._step, self._steps[due], self._worth = step, step, self._spread(voxels)
-        best = np.argsort(-np.append(self._offered[1], gains))[:_MOST]
-        self._offered = np.concatenate([self._offered[0], views])[best], np.append(self._offered[1], gains)[best]
-        at = voxels.places(views[:, :3, 3])[:, :2] + voxels.corner[:2]
-        novel = np.minimum(np.linalg.norm(at[:, None] - self._been, axis=2).min(1) * VOXEL / _REACH, 1)
-        top = gains.max(initial=0)
-        return (
-            gains * (1 + _NU * novel)
-            + _PULL
-            * np.maximum(
-                np.maximum(self._worth[self._cells(voxels, voxels.places(views[:, :3, 3]))], _KAPPA * top), _OWN * gains
-            )
-            + _MU * top * novel
-        )
+            self._visited = np.vstack([self._visited, (voxels.eye + voxels.corner)[:2]])[-_PLACES_KEPT:]
+            self._step, self._steps[due], self._pull = step, step, self._spread(voxels)
+        self._offer(views, gains)
+        later = np.maximum(self._pull[self._cells(voxels, places)], _LIKE_IT * gains)
+        return gains * (1 + _NEW_PLACE * self._novelty(voxels, places)) + _LATER * later
 
-    def _note_ways(self, voxels: VoxelMap, views: np.ndarray) -> None:
-        """The caller offers only what it can reach. Free space may lie over a table, or out of a window."""
+    def _novelty(self, voxels: VoxelMap, places: np.ndarray) -> np.ndarray:
+        """From 0 where the camera has stood, to 1."""
+        offsets = (places + voxels.corner)[:, None, :2] - self._visited
+        metres = VOXEL * np.sqrt((offsets[..., 0] ** 2 + offsets[..., 1] ** 2).min(axis=1))
+        return np.minimum(metres / _NEW_BEYOND, 1)
+
+    def _offer(self, views: np.ndarray, gains: np.ndarray) -> None:
+        views, gains = np.concatenate([self._offered[0], views]), np.append(self._offered[1], gains)
+        best = np.argsort(-gains)[:_MOST]
+        self._offered = views[best], gains[best]
+
+    def _note_ways(self, voxels: VoxelMap, places: np.ndarray) -> None:
+        """The caller offers only what it can reach, whereas free space may lie over a table, or out of a window."""
         corner = voxels.corner[:2] - _BORDER
         self._ways = regridded(self._ways, self._corner, corner, corner + voxels.sight.shape[:2] + 2 * _BORDER)
-        self._corner, ends = corner, voxels.places(views[:, :3, 3])
-        self._ways[self._cells(voxels, np.linspace(voxels.eye, ends, _POINTS_A_WAY).reshape(-1, 3))] = True
+        self._corner = corner
+        self._ways[self._cells(voxels, np.linspace(voxels.eye, places, _POINTS_A_WAY).reshape(-1, 3))] = True
 
     def _keep_offered(self, voxels: VoxelMap) -> None:
         """The best of each square and quarter stays. An older one counts for less: its gain may have fallen."""
@@ -87,7 +91,7 @@ class Leads:
         worth, is_far = np.zeros(is_wall.shape, np.float32), self._metres_away(voxels) > _NEAR
         cells = self._cells(voxels, voxels.places(self._poses[is_far, :3, 3]))
         np.maximum.at(worth, cells, self._gains[is_far].astype(np.float32))
-        return maximum_filter(faded(worth, self._ways & ~(is_wall & bool(_WALLS)), np.exp(-_FADE * VOXEL)), 2)
+        return maximum_filter(faded(worth, self._ways & ~is_wall, np.exp(-_FADE * VOXEL)), 2)
 
     @staticmethod
     def _cells(voxels: VoxelMap, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

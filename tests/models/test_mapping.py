@@ -88,10 +88,18 @@ def test_a_view_that_was_passed_by_pulls_until_its_gain_is_gone():
         return np.where(poses[:, 0, 3] < 1, worth[0], 0.0)
 
     found.add_view(look([0, 0, 0], 0.0), CAMERA.scaled(3), np.full((120, 144), 8.0))
-    assert leads.scores(found, 0, look([[0.5, 0, 0]], 2.0), gains_of) == [10]
+    here, *_ = leads.scores(found, 0, look([[0, 0, 0], [7, 0, 0]], 2.0), gains_of)
+    assert here == pytest.approx(10 + 1.5 * 7)
     found.stand_at(look([5, 0, 0], 0.0))
     pulled = leads.scores(found, 1, there_and_on, gains_of)
-    np.testing.assert_allclose(pulled, 10 * np.exp(-0.1 * np.array([3.5, 5.5])), rtol=0.05)
+    np.testing.assert_allclose(pulled, 15 * np.exp(-0.05 * np.array([4, 6])), rtol=0.03)
     np.testing.assert_array_equal(leads.scores(found, 1, there_and_on[::-1], gains_of), pulled[::-1])
     worth[0] = 0
     assert not leads.scores(found, 2, there_and_on, gains_of).any()
+
+
+def test_of_two_equal_views_the_one_from_a_new_place_wins():
+    found = VoxelMap(look([0, 0, 0], 0.0))
+    found.add_view(look([0, 0, 0], 0.0), CAMERA.scaled(3), np.full((120, 144), 8.0))
+    scores = Leads().scores(found, 0, look([[0, 0, 0], [0.9, 0, 0], [3, 0, 0]], 0.0), lambda poses: np.ones(len(poses)))
+    np.testing.assert_allclose(scores - scores[0], [0, 0.15, 0.3], atol=1e-6)
