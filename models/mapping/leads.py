@@ -15,7 +15,8 @@ _NEW_PLACE, _NEW_BEYOND, _PLACES_KEPT = 0.3, 1.8, 256
 """A view counts for this much more if it is so many metres from the latest places of the camera."""
 _NEAR, _SPACING = 2.0, 1.2
 """Metres. A nearer lead is within the candidates' own reach. One is kept for each square and quarter of the compass."""
-_BORDER, _POINTS_A_WAY = 12, 24
+_BORDER, _LONGEST_WAY = 12, 80
+"""Voxels."""
 _CHECKED_A_STEP, _MOST_AGE, _MOST = 6, 6, 1024
 
 
@@ -63,7 +64,9 @@ class Leads:
         corner = voxels.corner[:2] - _BORDER
         self._ways = regridded(self._ways, self._corner, corner, corner + voxels.sight.shape[:2] + 2 * _BORDER)
         self._corner = corner
-        self._ways[self._cells(voxels, np.linspace(voxels.eye, places, _POINTS_A_WAY).reshape(-1, 3))] = True
+        longest = min(np.abs(places - voxels.eye).max(initial=0), _LONGEST_WAY)
+        x, y = self._cells(voxels, np.linspace(voxels.eye, places, int(longest) + 2))
+        self._ways[x, y] = self._ways[x[:-1], y[1:]] = True  # The pull passes no corner, so each one is filled.
 
     def _keep_offered(self, voxels: VoxelMap) -> None:
         """The best of each square and quarter stays. An older one counts for less: its gain may have fallen."""
@@ -96,5 +99,5 @@ class Leads:
     @staticmethod
     def _cells(voxels: VoxelMap, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """In the map's plan with its border, whose outermost cells stay empty."""
-        x, y = (places[:, :2] + _BORDER).clip(1, np.add(voxels.sight.shape[:2], 2 * _BORDER - 2)).astype(int).T
-        return x, y
+        cells = (places[..., :2] + _BORDER).clip(1, np.add(voxels.sight.shape[:2], 2 * _BORDER - 2)).astype(int)
+        return cells[..., 0], cells[..., 1]

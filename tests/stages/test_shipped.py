@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from scipy.stats import spearmanr
 
 from pipeline import Oracle, Pinhole, Planner, Scorer, evaluate
 from pipeline.cache.meshes.ply import encode_ply
@@ -14,7 +15,7 @@ from pipeline.models.simulator.interiors.buildings import random_building
 from pipeline.stages.runs.checkpoints import read_checkpoint
 from pipeline.stages.runs.shipped import WEIGHTS
 from tests.support.caches import as_json, pipeline
-from tests.support.shards import room_mesh
+from tests.support.shards import ROOM, room_mesh
 
 
 def test_it_is_small_and_is_what_the_recipe_makes(tmp_path):
@@ -58,14 +59,17 @@ def test_it_ranks_semidense_walks_better_than_the_baselines_on_the_caches_own_sp
 
 @pytest.mark.parametrize("degrees", [50, 120])
 @pytest.mark.parametrize("sensor", ["depth", "semidense", "sparse"])
-def test_a_planner_turns_from_what_it_has_seen(degrees, sensor):
+def test_a_planner_ranks_views_as_the_oracle_does_with_any_lens_and_sensor(degrees, sensor):
     focal, room = 80 / np.tan(np.radians(degrees / 2)), room_mesh()
     camera, oracle = Pinhole(160, 120, focal, focal, 79.5, 59.5), Oracle(room.vertices, room.faces)
-    planner, views = Planner(camera), look([2, -4.5, 1.5], np.array([0, np.pi]), -0.2)
-    depth, points = oracle.see(views[0], camera)
-    if sensor == "depth":
-        planner.add_view(views[0], depth)
-    else:
-        planner.add_points(points[:: 7 if sensor == "semidense" else 53], views[0])
-    same, behind = planner.score(views)
-    assert behind > (10 if sensor == "depth" else 1) * same
+    planner, rng, known = Planner(camera), np.random.default_rng(0), []
+    views = look(ROOM.mean(axis=0) + rng.uniform(-1, 1, (36, 3)) * [1, 1, 0.2], rng.uniform(-np.pi, np.pi, 36), -0.2)
+    for view in views[:6]:
+        depth, points = oracle.see(view, camera)
+        known.append(points[:: {"depth": 1, "semidense": 7, "sparse": 53}[sensor]])
+        if sensor == "depth":
+            planner.add_view(view, depth)
+        else:
+            planner.add_points(known[-1], view)
+    truth = oracle.score(np.concatenate(known), views, camera).coverage_gain
+    assert spearmanr(planner.score(views), truth).statistic > 0.6
