@@ -34,7 +34,7 @@ class Replayed(NamedTuple):
 class Replay(NamedTuple):
     """The `start` (4, 4), samples (S, 3) of the seeable `surface` with its `area`, and each policy's course."""
 
-    index: MeshIndex
+    mesh: MeshIndex
     start: np.ndarray
     surface: np.ndarray
     area: float

@@ -64,7 +64,7 @@ def _packed(key: str, results: Results, found: Replay) -> dict[str, Any]:
             "coverage": results.rollouts[name][key].coverage,
             "first_covered": pack(course.first_covered[rows], "int16"),
         }
-    index, figures = found.index, next(iter(results.rollouts.values()))[key]
+    index, figures = found.mesh, next(iter(results.rollouts.values()))[key]
     return {
         "name": short_name(key, figures.scene, figures.building),
         "floor": packed_floor(floor_plan(Mesh(index.vertices + index.origin, index.faces), index, origin)),
