@@ -34,6 +34,9 @@ class Candidates:
         left = np.logical_and.accumulate(self.passed, axis=1).sum(axis=0)
         return -np.diff(left, prepend=len(self.passed))
 
+    def only(self, are_kept: np.ndarray) -> "Candidates":
+        return Candidates(self.world_from_camera[are_kept], self.draw[are_kept], self.passed, self.origin)
+
     def with_turns(self, world_from_camera: np.ndarray, total: int, rng: np.random.Generator) -> "Candidates":
         """Made up to `total` by views from where the camera stands, facing any way."""
         count = max(total - len(self.draw), 0)

@@ -14,6 +14,8 @@ _AGREEMENT = 0.65
 """The share of the cameras that faced a place which must have seen past it. Near ones count for more."""
 _WALKED = 0.25
 """Metres. So near to where a camera was, a body was too."""
+_SAME_STOREY = 2.0
+"""Metres. A camera that was further above or below a place tells nothing of its walls."""
 _PATH_STEP = 0.1
 
 _TABLE = 128
@@ -29,15 +31,16 @@ class FloorInSight:
     """
 
     def __init__(self, eyes: np.ndarray, frames: list[np.ndarray]) -> None:
-        self._eyes = np.array(eyes[:, :2], np.float64)
-        offsets = (points[:, :2] - eye for eye, points in zip(self._eyes, frames, strict=True))
+        self._eyes = np.array(eyes, np.float64)
+        offsets = (points[:, :2] - eye[:2] for eye, points in zip(self._eyes, frames, strict=True))
         reaches = np.array([_reaches(np.ascontiguousarray(some)) for some in offsets])
         # A sector that grazes a door's frame is only half free.
         self._reaches = np.min([np.roll(reaches, shift, axis=1) for shift in (-1, 0, 1)], axis=0)
 
-    def holds(self, positions: np.ndarray, margin: float) -> np.ndarray:
-        """(N,): which of `positions` (N, 3) were walked, or seen past by `margin` metres."""
-        return _holds(self._eyes, self._reaches, np.array(positions[:, :2], np.float64), float(margin))
+    def holds(self, positions: np.ndarray, margin: float, or_walked: bool = True) -> np.ndarray:
+        """(N,): which of `positions` (N, 3) were seen past by `margin` metres, or walked."""
+        walked = _WALKED if or_walked else 0.0
+        return _holds(self._eyes, self._reaches, np.array(positions, np.float64), float(margin), walked)
 
 
 @dataclass(frozen=True)
@@ -95,18 +98,18 @@ def _reaches(offsets: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _holds(eyes: np.ndarray, reaches: np.ndarray, places: np.ndarray, margin: float) -> np.ndarray:
+def _holds(eyes: np.ndarray, reaches: np.ndarray, places: np.ndarray, margin: float, walked: float) -> np.ndarray:
     found = np.empty(len(places), np.bool_)
     for place in range(len(places)):
         faced, passed, nearest = 0.0, 0.0, np.inf
         for eye in range(len(eyes)):
             x, y = places[place, 0] - eyes[eye, 0], places[place, 1] - eyes[eye, 1]
             distance = np.sqrt(x * x + y * y)
-            if np.isfinite(distance):
+            if np.isfinite(distance) and abs(places[place, 2] - eyes[eye, 2]) < _SAME_STOREY:
                 reach = reaches[eye, _sector(x, y)]
                 vote = 1 / (distance + 0.5) ** 2 if reach > 0 else 0.0
                 faced += vote
                 passed += vote if distance + margin < reach else 0.0
                 nearest = min(nearest, distance)
-        found[place] = passed > _AGREEMENT * faced or nearest < _WALKED
+        found[place] = passed > _AGREEMENT * faced or nearest < walked
     return found

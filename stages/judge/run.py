@@ -25,7 +25,7 @@ from pipeline.stages.observe.reading import naming
 from pipeline.stages.runs.checkpoints import Checkpoint, RunRecord
 from pipeline.stages.runs.familiarity import Marks, familiarity
 from pipeline.stages.runs.inputs import collate, head_inputs, input_names, usable_keys
-from pipeline.stages.runs.shipped import SHIPPED
+from pipeline.stages.runs.shipped import SHIPPED, changes_that_matter
 
 BATCH_SIZE, MOST_WORKERS = 8, 4
 
@@ -90,8 +90,8 @@ class RunEntrant(Entrant):
                 "The run or the cache does not know all its meshes, so some scenes were told apart by name alone."
             )
         changes = differences(record.binner.provenance.labels, cache.settings("label") or {}, "label")
-        if changes and not self._is_shipped:
-            feedback.say(f"These labels were made with other settings than the head's: {'; '.join(changes)}.")
+        if notable := changes_that_matter(changes, self._is_shipped):
+            feedback.say(f"These labels were made with other settings than the head's: {'; '.join(notable)}.")
         return Met(trained, validated, changes)
 
     def own_figures(self) -> dict[str, Any]:

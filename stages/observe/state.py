@@ -149,20 +149,19 @@ class State:
         eyes = [*self.snippet.world_from_camera[:, :3, 3], *(view.world_from_camera[:3, 3] for view in sparse)]
         return FloorInSight(np.array(eyes), frames + [view.points for view in sparse])
 
+    def is_free(self, places: np.ndarray, or_walked: bool = True) -> np.ndarray:
+        """(N,) for `places` (N, 3): where depth rays passed, where cameras without depth saw past, or walked."""
+        free = self.voxels.is_clear(places, _CLEAR_MARGIN)
+        if or_walked:
+            free |= np.abs(places - self.world_from_reference[:3, 3]).max(axis=1) < 2 * _CLEAR_MARGIN
+        began_with_points = self.snippet.depth is None and len(self.snippet.points)
+        if began_with_points or not all(view.had_depth for view in self.taken):
+            margin = self.settings.candidates.min_mesh_distance
+            free[~free] = self._floor_in_sight.holds(places[~free], margin, or_walked)
+        return free
+
     def known_space(self) -> KnownSpace:
-        """Free is where depth rays have passed, and where the cameras without depth saw past."""
-        voxels, here = self.voxels, self.world_from_reference[:3, 3]
-        has_points = (self.snippet.depth is None and len(self.snippet.points)) or not all(
-            x.had_depth for x in self.taken
-        )
-
-        def is_free(places: np.ndarray) -> np.ndarray:
-            free = voxels.is_clear(places, _CLEAR_MARGIN) | (np.abs(places - here).max(axis=1) < 2 * _CLEAR_MARGIN)
-            if has_points:
-                free[~free] = self._floor_in_sight.holds(places[~free], self.settings.candidates.min_mesh_distance)
-            return free
-
-        return KnownSpace(voxels.distance, is_free)
+        return KnownSpace(self.voxels.distance, self.is_free)
 
     def propose(
         self,

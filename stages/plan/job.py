@@ -25,6 +25,7 @@ from pipeline.stages.observe.settings import LabelSettings
 from pipeline.stages.plan.mesh_starts import scene_of_start
 from pipeline.stages.plan.policies import Policy, find_policies
 from pipeline.stages.plan.settings import PlanSettings
+from pipeline.stages.runs.shipped import changes_that_matter
 from pipeline.stages.volumes.settings import EvlSettings
 from pipeline.stages.volumes.shard import check_checkpoint
 
@@ -104,8 +105,7 @@ def prepare_job(
             raise InputError(f"the head of {name} reads the volumes of EVL's network; pass its --checkpoint")
         if other := scorer.record.network_changes(network):
             raise InputError(f"the head of {name} was trained on another network: {other[0]}")
-        changes = _label_changes(scorer.record.binner.provenance.labels, label)
-        if changes and not scorer.checkpoint.is_shipped:
+        if changes := _label_changes(scorer.record.binner.provenance.labels, label, scorer.checkpoint.is_shipped):
             feedback.say(f"{name} was trained on other labels than those of the [label] table: {changes}.")
     if "metric" not in plan.model_fields_set:
         metrics = {metric} if metric else {scorer.record.metric for scorer in scorers.values()}
@@ -160,5 +160,5 @@ def _check_store(job: PlanJob, cache: str) -> dict[str, tuple[str, bool]]:
     return {scene: unit.surface(scene) for unit in labels.units.values() for scene in unit.meshes}
 
 
-def _label_changes(stored: Described, label: LabelSettings) -> str:
-    return "; ".join(meaning_changes(stored, label.described())) if stored else ""
+def _label_changes(stored: Described, label: LabelSettings, is_shipped: bool = False) -> str:
+    return "; ".join(changes_that_matter(meaning_changes(stored, label.described()), is_shipped)) if stored else ""

@@ -16,7 +16,9 @@ from pipeline.stages.predict.scorer import Scorer
 
 _VIEWS_REMEMBERED, _POINTS_A_VIEW = 120, 4096
 """Beside the map, which holds all."""
-_MOVES, _TURNS, _CLIMB = 56, 8, 0.25
+_MOVES, _TURNS = 56, 8
+_CLIMB, _SAME_LEVEL = 0.25, 0.75
+"""Metres: from the usual height of the camera, and from its present height to those that count as usual."""
 _LAW = CandidateSettings(count=_MOVES, min_radius=0.2, inside_box=False).all_round(1)
 
 
@@ -40,9 +42,10 @@ class Planner:
             raise InputError(
                 f"depth must be floats in metres of shape {size}, not {values.dtype} of shape {values.shape}"
             )
-        if (values < 0).any():
+        metres = np.where(np.isfinite(values), values, 0).astype(np.float32)
+        if (metres < 0).any():
             raise InputError("depth must not be negative; it counts along the camera's z, which points forward")
-        metres, pose = np.where(np.isfinite(values), values, 0).astype(np.float32), self._enter(world_from_camera)
+        pose = self._enter(world_from_camera)
         seen = np.empty((0, 3)) if self._scorer.reads_map else transform(pose, self.camera.points_of(metres))
         self._add(pose, metres, seen[np.isfinite(seen[:, 0])])
 
@@ -60,8 +63,11 @@ class Planner:
         """(N, 4, 4), best first: turns on the spot, and poses that a straight way through known free space reaches."""
         state = self._state
         here, rng = state.world_from_reference, random_stream(0, "propose", int(state.sample["views_so_far"]))
-        held = np.median(state.sample["trajectory"][:, 2, 3])
+        heights = state.sample["trajectory"][:, 2, 3]
+        held = np.median(heights[np.abs(heights - here[2, 3]) < _SAME_LEVEL])
         moves = propose_views(_LAW, here, rng, index=state.known_space(), heights=held + np.array([-_CLIMB, _CLIMB]))
+        # A camera that moved on the strength of having stood close by would creep through a wall that it cannot see.
+        moves = moves.only(state.is_free(moves.world_from_camera[:, :3, 3], or_walked=False))
         poses = moves.with_turns(here, _MOVES + _TURNS, rng).world_from_camera
         return self._shifted(poses[np.argsort(-self._scores(poses), kind="stable")], 1)
 

@@ -20,6 +20,7 @@ from pipeline.stages.binner.fit import binner_for_training
 from pipeline.stages.feedback import SILENT, Feedback
 from pipeline.stages.runs.inputs import input_names, labelled_example, usable_keys
 from pipeline.stages.runs.settings import TrainSettings
+from pipeline.stages.train.default_head import has_targets
 from pipeline.stages.train.examples import Examples
 
 
@@ -35,10 +36,6 @@ class TrainingData:
     val: np.ndarray
     val_scenes: Mapping[str, str]
     examples: Examples
-
-
-def has_targets(cache: Cache) -> bool:
-    return bool(cache.keys_with(*TARGET_ARRAYS))
 
 
 def load_training_data(

@@ -16,7 +16,7 @@ from pipeline.cache.opening import open_cache
 from pipeline.models.compute.devices import pick_device, torch_threads
 from pipeline.models.compute.threads import usable_cores
 from pipeline.models.errors import InputError
-from pipeline.models.heads.registry import DEFAULT_HEAD, HEAD_FOR_TARGETS, settings_class
+from pipeline.models.heads.registry import settings_class
 from pipeline.models.heads.settings import HeadSettings
 from pipeline.models.learning.binner import BinnerSettings
 from pipeline.models.learning.splits import SplitSettings
@@ -27,7 +27,8 @@ from pipeline.stages.runs.checkpoints import BEST, LAST, Checkpoint, RunRecord, 
 from pipeline.stages.runs.familiarity import familiarity
 from pipeline.stages.runs.history import HISTORY, Epoch, RunHistory
 from pipeline.stages.runs.settings import MACHINE_SETTINGS, TrainSettings
-from pipeline.stages.train.data import TrainingData, has_targets, load_training_data
+from pipeline.stages.train.data import TrainingData, load_training_data
+from pipeline.stages.train.default_head import default_head
 from pipeline.stages.train.loop import Trainer
 from pipeline.stages.train.parts import MOST_PARTS
 from pipeline.stages.train.schedule import best_epoch, is_finished
@@ -85,7 +86,7 @@ def train(
         # Before the cache's binner is called stale: fitting it again would not help this run.
         labels = TrainingLabels.of(cache, split, stored.binner.settings.label)
         _refuse_resuming(run, provenance_changes(stored.binner.provenance, labels.provenance))
-    head = head or settings_class(HEAD_FOR_TARGETS if has_targets(open_cache(cache_dir)) else DEFAULT_HEAD)()
+    head = head or settings_class(default_head(cache_dir))()
     settings = with_defaults(head, given)
     data = load_training_data(cache_dir, head, settings, run, binner, split, feedback)
     with closing(data.examples):

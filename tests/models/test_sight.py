@@ -36,7 +36,7 @@ def sectors(offsets):
 
 def test_a_place_is_in_sight_if_most_cameras_have_three_points_beyond_it():
     rng = np.random.default_rng(0)
-    eyes, places = rng.uniform(-1, 1, (5, 3)), rng.uniform(-5, 5, (3000, 3))
+    eyes, places = rng.uniform(-1, 1, (5, 3)), rng.uniform(-5, 5, (3000, 3)) * [1, 1, 0.5]
     frames = [np.repeat(rng.normal(0, 3, (900, 3)), 2, axis=0) for _ in eyes]
     faced, passed, walked = 0, 0, False
     for eye, points in zip(eyes, frames, strict=True):
@@ -44,6 +44,7 @@ def test_a_place_is_in_sight_if_most_cameras_have_three_points_beyond_it():
         reaches = np.array([np.r_[0, 0, 0, np.unique(ranges[own == sector])][-3] for sector in range(120)])
         reach = reaches[(sectors(places - eye)[:, None] + [-1, 0, 1]) % 120].min(axis=1)
         distances = np.hypot(*(places - eye).T[:2])
+        distances[np.abs(places - eye)[:, 2] >= 2] = np.inf
         vote = (reach > 0) / (distances + 0.5) ** 2
         faced, passed, walked = faced + vote, passed + vote * (distances + 0.2 < reach), walked | (distances < 0.25)
     expected = (passed > 0.65 * faced) | walked

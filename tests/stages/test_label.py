@@ -162,7 +162,7 @@ def test_snippets_without_the_target_object_are_skipped_and_counted_unless_all_a
     write_tar(tmp_path / "data/0.tar", members_of(*snippets))
     (tmp_path / "data/scene_ply_1.ply").write_bytes(encode_ply(room_mesh()))
     (tmp_path / "c.toml").write_text(
-        '[label.target]\nobject = "table"\n[label.candidates]\ncount = 8\n[binner]\nclasses = 2'
+        '[label.target]\nobject = "table"\n[label.candidates]\ncount = 8\n[binner]\nclasses = 2\n[head]'
     )
     shards, run, config = ("--shards", tmp_path / "data"), tmp_path / "run", ("--config", tmp_path / "c.toml")
     assert "sees cabinet, table" in pipeline(
@@ -173,6 +173,10 @@ def test_snippets_without_the_target_object_are_skipped_and_counted_unless_all_a
     assert "not told" not in pipeline(*train, "--out", run)
     assert "target_size" in Scorer.load(run).arrays
     assert "this head is not told" in pipeline(*train, "--head", "sightline", "--out", tmp_path / "untold")
+    assert "label.target.object" in pipeline("evaluate", "--cache", tmp_path / "cache", "--split", "all")
     said.append(pipeline("predict", *shards, "--run", run))
-    said.append(pipeline("plan", *shards, "--policy", run, "--steps", 2, "--out", tmp_path / "plan", *config))
+    said.append(
+        pipeline("plan", *shards, "--policy", f"{run},shipped", "--steps", 2, "--out", tmp_path / "plan", *config)
+    )
+    assert "shipped was trained on other labels" in said[-1]
     assert all("Skipped 1 snippet without the target object" in text for text in said)

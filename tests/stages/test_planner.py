@@ -8,7 +8,7 @@ from pipeline.models.geometry.poses import look, rigid
 from pipeline.models.simulator.ground import survey
 from pipeline.models.simulator.interiors.flats import random_flat
 from tests.support.caches import pipeline
-from tests.support.shards import write_scene
+from tests.support.shards import room_mesh, write_scene
 
 CAMERA = Pinhole(80, 60, 40.0, 40.0, 39.5, 29.5)
 
@@ -91,3 +91,26 @@ def test_a_first_view_of_nothing_is_taken_and_mistakes_are_named(root):
     assert np.isfinite(planner.score(proposed := planner.propose())).all()
     assert np.abs(proposed[:, :3, 3]).max() < 0.5
     assert planner.score(np.empty((0, 4, 4))).shape == (0,)
+
+
+def metres_to_proposals(planner, pose):
+    return np.linalg.norm(planner.propose()[:, :3, 3] - pose[:3, 3], axis=1)
+
+
+def test_a_camera_that_sees_nothing_only_turns():
+    planner = Planner(CAMERA)
+    for pose in look([[0, 0, 1.5], [0.3, 0, 1.5]], 0.0):
+        planner.add_points([], pose)
+        assert metres_to_proposals(planner, pose).max() < 1e-9
+
+
+def test_the_storey_below_neither_holds_the_camera_back_nor_opens_walls():
+    planner, room = Planner(CAMERA), room_mesh()
+    hall, rng = Oracle(room.vertices, room.faces), np.random.default_rng(0)
+    for pose in look([2, -4.5, 1.5], np.linspace(0, 12, 20)):
+        planner.add_points(hall.see(pose, CAMERA)[1], pose)
+    corridor = Oracle((room.vertices - [2, -4.5, 0]) * [1, 0.25, 1] + [2, -4.5, 3], room.faces)
+    for pose in look([2, -4.5, 4.5], np.array([0, np.pi])):
+        planner.add_points(rng.permutation(corridor.see(pose, CAMERA)[1])[:500], pose)
+    assert metres_to_proposals(planner, pose).max() > 1
+    assert np.abs(planner.propose()[:, 1, 3] + 4.5).max() < 0.625

@@ -52,8 +52,9 @@ def test_it_ranks_semidense_walks_better_than_the_baselines_on_the_caches_own_sp
     assert len(as_json("predict", "--shards", tmp_path / "data", "--top", 1)["snippets"]) == 12
 
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "shipped").mkdir()
     assert Scorer.load("shipped").checkpoint.is_shipped
-    shutil.copy(WEIGHTS, "shipped")
+    shutil.copy(WEIGHTS, "shipped/best.safetensors")
     assert not Scorer.load("shipped").checkpoint.is_shipped
 
 

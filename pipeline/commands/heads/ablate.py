@@ -79,7 +79,7 @@ def command(
         for path, value in zip(grid, values, strict=True):
             table, _, setting = path.partition(".")
             chosen[table][setting] = value
-        network = head_settings(config, head, chosen["head"])
+        network = head_settings(config, cache, head, chosen["head"])
         texts = (value if isinstance(value, str) else json.dumps(value, default=str) for value in values)
         name = " ".join(f"{path}={text}" for path, text in zip(grid, texts, strict=True)) or network.name
         train = config.settings(TrainSettings, "train", **flags | chosen["train"])

@@ -43,10 +43,14 @@ def split_options(command: Callable[..., None]) -> Callable[..., None]:
     return gathered
 
 
-def head_settings(config: Config, name: str | None, overrides: Mapping[str, Any] | None = None) -> HeadSettings:
+def head_settings(
+    config: Config, cache: str, name: str | None, overrides: Mapping[str, Any] | None = None
+) -> HeadSettings:
     """The [head] table, checked against the options of the head that `name`, or else the table's `name`, chooses."""
     values = {**config.tables.get("head", {}), **({"name": name} if name else {}), **(overrides or {})}
-    kind = settings_class(str(values.pop("name", DEFAULT_HEAD)))
+    from pipeline.stages.train.default_head import default_head
+
+    kind = settings_class(str(values.pop("name") if "name" in values else default_head(cache)))
     for option in sorted(values.keys() - kind.model_fields.keys()):
         if others := [other for other in HEADS if option in settings_class(other).model_fields]:
             raise InputError(

@@ -53,7 +53,7 @@ def command(
     """
     settings = config.settings(TrainSettings, "train", **flags)
     binner = config.settings(BinnerSettings, "binner", metric=metric, classes=classes)
-    chosen = head_settings(config, head) if head or "head" in config.tables else None
+    chosen = head_settings(config, cache, head) if head or "head" in config.tables else None
     from pipeline.stages.train.run import train
 
     train(
