@@ -19,7 +19,7 @@ from pipeline.stages.predict.ranking import Ranking
 
 VIEWS, PICTURE = "transforms.json", "views.png"
 _SHOWN_POINTS, _NUMBERED = 40_000, 5
-_MARGIN, _WIDEST = 0.6, 12.0
+_MARGIN, _WIDEST, _BADGE_OFFSET = 0.6, 12.0, 9
 
 
 def write_suggestions(folder: str, ranking: Ranking, top: int | None) -> None:
@@ -77,6 +77,7 @@ def _draw_views(axes: Axes, ranking: Ranking) -> Quiver:
         *places[best].T, *forward[best].T, scores[best], scale=11, width=0.006, zorder=4, **style, **outline
     )
     badge = {"boxstyle": "circle,pad=0.15", "fc": "white", "ec": COLOURS["ink"]}
-    for rank, (x, y) in reversed(list(enumerate(places[best], 1))):
-        axes.text(x, y, str(rank), ha="center", va="center", size=9, weight="bold", bbox=badge, zorder=5)
+    text: dict[str, Any] = {"ha": "center", "va": "center", "size": 9, "weight": "bold", "bbox": badge, "zorder": 5}
+    for rank, place in reversed(list(enumerate(places[best]))):  # Behind its arrow, since two may share a place.
+        axes.annotate(str(rank + 1), place, -_BADGE_OFFSET * forward[rank], textcoords="offset points", **text)
     return arrows

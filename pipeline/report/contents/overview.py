@@ -60,7 +60,8 @@ def worst_misses(cache: Cache, scores: Mapping[str, np.ndarray], label: str, cou
     for key, values in scores.items():
         gains = cache[key][label]
         best, chosen = float(np.nanmax(gains)), float(gains[np.nanargmax(values)])
-        misses.append({"key": key, "best": best, "chosen": chosen})
+        if chosen < best:
+            misses.append({"key": key, "best": best, "chosen": chosen})
     return sorted(misses, key=lambda miss: miss["chosen"] - miss["best"])[:count]
 
 

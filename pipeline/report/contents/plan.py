@@ -6,12 +6,14 @@ import numpy as np
 
 from pipeline.cache.errors import DataError
 from pipeline.cache.records import Mesh
+from pipeline.models.learning.gains import GAINS
 from pipeline.report.contents.packing import bearings, pack, packed_floor, short_name
 from pipeline.report.geometry import STOREY, floor_plan
 from pipeline.report.snippets import spread
 from pipeline.stages.feedback import Feedback
 from pipeline.stages.plan.comparison import RESULTS, Results
 from pipeline.stages.plan.replay import Replay, replay
+from pipeline.stages.plan.settings import as_noted_now
 from pipeline.stages.wording import counted, extent, intervals_note
 
 MAX_SAMPLES = 25_000
@@ -41,6 +43,9 @@ def plan_contents(folder: str, most: int, keys: tuple[str, ...], meshes: str | N
     for name, run in results.runs.items():
         if trained := len(run["training_scenes"]):
             notes.append(f"{name} trained in the buildings of {trained} of these scenes.")
+    if "oracle" in results.rollouts:
+        gain = GAINS[as_noted_now(dict(results.plan))["metric"]]
+        notes.append(f"The oracle takes the view with the highest {gain.title}.")
     plan = {
         "caption": f"{counted(summary['starts'], 'start')} in {extent(*counts)}. {intervals_note(*counts)}",
         "policies": list(summary["policies"].items()),

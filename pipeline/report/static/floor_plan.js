@@ -25,6 +25,7 @@ class FloorPlan {
     for (const [text, label, action] of [
       ["+", "Zoom in", () => this.zoom(1.5)], ["−", "Zoom out", () => this.zoom(1 / 1.5)], ["⤢", "Whole storey, or back", () => this.toggle()],
     ]) Object.assign(add(tools, "button", text), { ariaLabel: label, title: label, onclick: action });
+    wheelOnlyIfMeant(element);
     element.addEventListener("wheel", (event) => {
       event.preventDefault();
       const { left, top } = element.getBoundingClientRect();

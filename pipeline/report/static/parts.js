@@ -189,3 +189,11 @@ function onPick(element, spots, pick) {
     if (least(gaps) < REACH) pick(gaps.indexOf(least(gaps)));
   }, true);
 }
+
+/** The wheel scrolls the page past an element, until that is clicked or Ctrl is held. Call it before the element listens. */
+function wheelOnlyIfMeant(element) {
+  let isMeant = false;
+  element.addEventListener("pointerdown", () => { isMeant = true; }, true);
+  element.addEventListener("pointerleave", ({ buttons }) => { isMeant &&= buttons > 0; });
+  element.addEventListener("wheel", (event) => isMeant || event.ctrlKey || event.stopImmediatePropagation(), { capture: true, passive: true });
+}

@@ -35,7 +35,7 @@ function showResults({ caption, tables }) {
 }
 
 function showMisses(misses, browser) {
-  byId("misses-section").hidden = false;
+  byId("misses-section").hidden = !misses.length;
   const title = TITLES[report.metric];
   const rows = table(byId("misses"), ["Snippet", `Best ${title}`, `Chosen ${title}`, "Regret"],
     misses.map(({ best, chosen }) => ["", fixed(best), fixed(chosen), fixed(best - chosen)]));

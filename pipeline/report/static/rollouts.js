@@ -8,7 +8,7 @@ function showComparison({ caption, policies }) {
   byId("comparison").hidden = false;
   byId("compared").textContent = caption;
   const cell = (estimate, digits) => (estimate ? [fixed(estimate.mean, digits), interval(estimate.interval, (x) => fixed(x, digits))] : "–");
-  const heads = ["Policy", ["AUC", "higher is better"], ["Last coverage", "higher is better"], ["Last error (m²)", "lower is better"], "Metres"];
+  const heads = ["Policy", ["AUC", "higher is better"], ["Last coverage", "higher is better"], ["Last error (m²)", "lower is better"], "Path (m)"];
   table(byId("policies"), heads, policies.map(([name, { auc, coverage, error, metres }]) => (
     [name, cell(auc), cell(coverage?.at(-1)), cell(error.at(-1)), cell(metres, 1)]
   ))).forEach((row, n) => { row.firstChild.style.color = policyColour(n); });

@@ -20,9 +20,9 @@ class SnippetBrowser {
     });
     this.choose(first);
 
-    const pick = (spot) => update(() => this.pick(spot % this.snippet.numbers.length));
+    const pick = (n) => update(() => this.pickAndShow(n)), spots = () => Space.spots(this.snippet.frusta, this.marks);
     onPick(byId("plan"), () => column(this.snippet.frusta, 0).map(this.plan.onScreen), pick);
-    onPick(byId("space"), () => [...column(this.snippet.frusta, 0), ...this.snippet.frusta.map(Space.opening)].map(this.space.onScreen), pick);
+    onPick(byId("space"), () => column(spots(), "at").map(this.space.onScreen), (spot) => pick(spots()[spot].n));
     byId("better").onclick = () => this.step(-1);
     byId("worse").onclick = () => this.step(1);
     byId("plan").onkeydown = (event) => {
@@ -32,7 +32,7 @@ class SnippetBrowser {
       this.step(steps);
     };
     byId("height").oninput = () => this.drawVolumes();
-    colourKey(byId("depth-key"), "depth", "depth", STYLE.depth_ticks.map((metres) => `${metres} m`));
+    colourKey(byId("depth-key"), "depth", "depth (grey: none)", STYLE.depth_ticks.map((metres) => `${metres} m`));
   }
 
   async show(number, picked) {
@@ -90,13 +90,17 @@ class SnippetBrowser {
     this.picked = n;
     place.set({ view: n });
     await this.drawCandidates();
+  }
+
+  async pickAndShow(n) {
+    await this.pick(n);
     byId("depth-picked").scrollIntoView({ block: "nearest" });
   }
 
   step(steps) {
     update(() => {
       const order = bestFirst(this.snippet.values[this.shownBy.by]);
-      return this.pick(order[Math.min(Math.max(order.indexOf(this.marks[0].n) + steps, 0), order.length - 1)]);
+      return this.pickAndShow(order[Math.min(Math.max(order.indexOf(this.marks[0].n) + steps, 0), order.length - 1)]);
     });
   }
 
@@ -109,11 +113,14 @@ class SnippetBrowser {
       arrows: bestFirst(values).reverse().map((n) => ({
         at: frusta[n][0], bearing: bearings[n], color: colour("gain", (values[n] - low) / (high - low)), title: texts[n].join("\n"), number: numbers[n],
       })),
-      rings: marks.map((mark) => ({ ...mark, at: frusta[mark.n][0] })),
+      rings: [{ at: this.snippet.trajectory.at(-1), color: INK, radius: 3 }, ...marks.map((mark) => ({ ...mark, at: frusta[mark.n][0] }))],
     });
     this.plan.drawMarks();
     colourKey(byId("gain-key"), "gain", VALUE_NAMES[by], [low, (low + high) / 2, high].map(brief));
-    legend(byId("marks"), [...marks, { title: "Walk", color: INK, shape: "line" }, { title: "Points so far", color: STYLE.points, shape: "dot" }]);
+    legend(byId("marks"), [
+      ...marks, { title: "Walk, to the small ring", color: INK, shape: "line" },
+      { title: "Points", color: STYLE.points, shape: "dot" }, { title: "Lowest and highest", color: STYLE.pale_points, shape: "dot" },
+    ]);
     this.drawSwitch(by);
     await this.drawDepths(marks);
     await this.drawRanking(marks, hover);
@@ -167,7 +174,7 @@ class SnippetBrowser {
     if (!volumes.length) return;
     const side = volumes[0][1].length, [low, high] = report.volume_heights;
     if (Number(slider.max) !== side - 1) Object.assign(slider, { max: side - 1, value: Math.round(0.3 * side) });
-    byId("height-text").textContent = `${fixed(low + ((slider.valueAsNumber + 0.5) * (high - low)) / side, 2)} m`;
+    byId("height-text").textContent = `${fixed(low + ((slider.valueAsNumber + 0.5) * (high - low)) / side, 2)} m from the camera`;
     for (const [name, volume] of volumes) {
       const figure = card(byId("volumes"), VOLUME_NAMES[name], name), top = most(volume.flat(2)) || 1;
       const rows = [...volume[slider.valueAsNumber]].reverse();

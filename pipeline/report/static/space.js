@@ -7,9 +7,21 @@ class Space {
   static EDGES = [0, 1, 2, 0, 3, 4, 0, 1, 4, 3, 2];
 
   static opening = (frustum) => frustum[1].map((x, axis) => (x + frustum[3][axis]) / 2);
+  static doubled = (frustum) => frustum.map((corner) => corner.map((x, axis) => 2 * x - frustum[0][axis]));
 
   constructor(element) {
     this.element = element;
+    wheelOnlyIfMeant(element);
+    element.ondblclick = () => update(() => Plotly.relayout(element, { "scene.camera": structuredClone(this.start) }));
+  }
+
+  /** Where a click means a candidate `n`: its camera and its opening, and if it is marked also its larger frustum. */
+  static spots(frusta, marks) {
+    const marked = marks.flatMap(({ n }) => {
+      const corners = Space.doubled(frusta[n]);
+      return [...corners, Space.opening(corners)].map((at) => ({ n, at }));
+    });
+    return [...marked, ...frusta.flatMap((corners, n) => [{ n, at: corners[0] }, { n, at: Space.opening(corners) }])];
   }
 
   /** `marks` are as on the floor plan, each with its candidate `n`, whose frustum is drawn twice as large. */
@@ -22,7 +34,7 @@ class Space {
       { ...outlines(frusta), name: "frusta", line: { width: 2, color: values.flatMap((value) => Array(Space.EDGES.length + 1).fill(value)), ...scale } },
       { ...xyz(column(frusta, 0)), ...hover, mode: "markers", marker: { size: 3, color: values, ...scale } },
       ...marks.flatMap(({ n, color, radius, title }) => [
-        { ...outlines([frusta[n].map((corner) => corner.map((x, axis) => 2 * x - frusta[n][0][axis]))]), line: { width: 7, color } },
+        { ...outlines([Space.doubled(frusta[n])]), line: { width: 7, color } },
         { ...xyz([frusta[n][0]]), name: title, mode: "markers", marker: { symbol: "circle-open", size: radius, color } },
       ]),
     ];
@@ -40,8 +52,8 @@ class Space {
       scene.aspectratio[axis] = 2 * reach * Space.UNITS_A_METRE;
     }
     const [x, y] = close_up[0].map((low, axis) => ((low + close_up[1][axis]) / 2) * Space.UNITS_A_METRE);
-    const start = { eye: { x: x + 0.3, y: y - 0.8, z: 1.35 }, center: { x, y, z: 0 }, up: { x: 0, y: 0, z: 1 } };
-    scene.camera = key === this.key ? this.camera : start;
+    this.start = { eye: { x: x + 0.3, y: y - 0.8, z: 1.35 }, center: { x, y, z: 0 }, up: { x: 0, y: 0, z: 1 } };
+    scene.camera = key === this.key ? this.camera : structuredClone(this.start);
     this.key = key;
     return draw(this.element, traces, { scene, margin: { l: 0, r: 0, t: 0, b: 0 } });
   }

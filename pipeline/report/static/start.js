@@ -2,7 +2,8 @@
 
 byId("about").textContent = report.about;
 report.notes.forEach((note) => add(byId("notes"), "li", note));
-byId(report.plan ? "terms-of-plans" : "terms").hidden = false;
+byId(report.plan ? "terms-of-plans" : report.snippets[0].places ? "terms-of-captures" : "terms").hidden = false;
+window.onhashchange = () => location.reload();
 if (report.results) showResults(report.results);
 if (report.snippets) {
   const browser = new SnippetBrowser();

@@ -71,9 +71,19 @@ def test_a_click_in_the_middle_of_an_arrow_picks_it_and_the_plan_zooms(page, vis
     np.testing.assert_allclose(after - before[14], 1.2 * (before - before[14]), atol=1.5)
 
 
+@pytest.mark.parametrize("part", ["#plan", "#space"])
+def test_the_wheel_scrolls_the_page_past_a_picture_that_was_not_clicked(page, visit, part):
+    reader = visit(page)
+    reader.tab.mouse.move(*reader.bring_up(part).mean(axis=0))
+    before = reader.tab.evaluate("scrollY")
+    reader.tab.mouse.wheel(0, 200)
+    reader.tab.wait_for_function("(before) => scrollY > before + 100", arg=before, timeout=20_000)
+
+
 def test_the_3d_view_marks_the_notable_views_and_takes_clicks_from_any_side(page, visit):
     reader = visit(page).press("#next")
     middle = reader.bring_up("#space").mean(axis=0)
+    at_first = np.median(reader.spots("#space", COLOURS["best"]), axis=0) - middle
     for mark, number in [("best", 0), ("worst", CANDIDATES - 1)]:
         assert len(spots := reader.spots("#space", COLOURS[mark])) > 20
         assert reader.click(*np.median(spots, axis=0)).numbered("Clicked view") == number
@@ -85,6 +95,9 @@ def test_the_3d_view_marks_the_notable_views_and_takes_clicks_from_any_side(page
         reader.tab.mouse.wheel(0, 60)
         assert reader.wait().numbered("Clicked view") == 20
     assert len(reader.spots("#space", COLOURS["chosen"])) > 10
+    reader.click(*reader.corners("#space")[0] + 8, times=2)
+    again = np.median(reader.spots("#space", COLOURS["best"]), axis=0) - reader.corners("#space").mean(axis=0)
+    np.testing.assert_allclose(again, at_first, atol=6)
 
 
 def test_the_scatter_plot_has_marks_on_top_and_a_legend_and_the_score_is_written_out(page, visit):
