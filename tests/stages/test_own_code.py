@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,11 +17,13 @@ from pipeline import Scorer, ViewDataset, ViewEnv, evaluate, open_cache
 from pipeline.cli import main
 from pipeline.stages.predict.own_code import OwnScorer
 from tests.support.caches import pipeline
+from tests.support.reports import data_of
 from tests.support.samples import write_cache
 from tests.support.shards import write_scene
 
 PAGE = (Path(__file__).parents[2] / "docs/extending/scorers.md").read_text()
-TOY, TRAIN, ENVIRONMENT = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+MINE, TOY, TRAIN, ENVIRONMENT = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+COMMANDS = [line.split() for line in re.findall(r"^pipeline (.*)", PAGE, re.MULTILINE)]
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +50,15 @@ def cache(tmp_path_factory):
     return write_cache(tmp_path_factory.mktemp("cache"), snippets=6, side=0)
 
 
+def test_a_few_lines_meet_the_shipped_head_in_a_mesh(inside):
+    (inside / "mine.py").write_text(MINE)
+    shutil.copy(inside / "data/0/scene_ply_0.ply", "house.ply")
+    plan, report = COMMANDS[:2]
+    pipeline(*plan, "--steps", 2, "--starts", 1)
+    pipeline(*report)
+    assert [name for name, _ in data_of(inside / "plan.html")["plan"]["policies"]][:2] == ["mine.score", "shipped"]
+
+
 def test_a_toy_network_trains_is_judged_and_plans(project):
     def run(*words):
         done = subprocess.run(words, cwd=project, capture_output=True, text=True)
@@ -55,11 +67,10 @@ def test_a_toy_network_trains_is_judged_and_plans(project):
 
     assert len([line for line in (TOY + TRAIN).splitlines() if line]) < 30
     regret, command = float(run(sys.executable, "train.py")), Path(sys.executable).with_name("pipeline")
-    lines = re.findall(r"^pipeline (.*)", PAGE, re.MULTILINE)
-    judged, planned = (json.loads(run(command, *line.split(), "--json")) for line in lines)
+    judged, planned = (json.loads(run(command, *line, "--json")) for line in COMMANDS[2:4])
     assert (judged["head"], judged["regret"]) == ("models.toy.score", pytest.approx(regret))
     assert judged["training_scenes"] == ["2"]  # All these scenes have one mesh.
-    assert list(planned["policies"]) == ["models.toy.score", "frontier"]
+    assert list(planned["policies"]) == ["models.toy.score", "shipped", "frontier"]
     assert not any("toy:score" in path.read_text() for path in (project / "toy-plan").rglob("*.json"))
 
 

@@ -209,7 +209,7 @@ def test_bad_scenes_and_policies_are_named_and_the_rest_is_planned(root, tmp_pat
     assert "scene_ply_0.ply" in result.output
     assert "scene_ply_1.ply" in result.output
     assert (
-        "'orcale' is not oracle, gain, frontier, coverage, random, module:name or a run"
+        "'orcale' is not shipped, oracle, gain, frontier, coverage, random, module:name or a run"
         in plan(root, tmp_path / "out", "orcale").output
     )
 

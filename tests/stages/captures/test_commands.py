@@ -122,7 +122,7 @@ def test_predict_looks_all_round_from_free_places_in_the_users_world(project, wa
     own_poses, cameras = read_transforms(tmp_path / "transforms.json")
     poses, end = moved(np.linalg.inv(OWN_FROM_WORLD), own_poses), walk.poses[-1, :3, 3]
     places, index = poses[:, :3, 3], MeshIndex(walk.mesh.vertices, walk.mesh.faces)
-    assert len(poses) == 32 and camera_from_array(cameras[0]) == CAMERA
+    assert len(poses) == 128 and camera_from_array(cameras[0]) == CAMERA
     assert index.distance(places).min() > 0.1 and index.cast(end, places - end)[0].min() > 1
     assert np.abs(places[:, 2] - end[2]).max() < 0.05
     assert len(set(heading(poses) // (np.pi / 2))) == 4
@@ -190,7 +190,7 @@ def test_views_in_the_real_aria_recording_stand_in_its_room(project, shared_data
     folder = shared_data / "captures/aria_mps"
     pipeline("predict", "--captures", folder, "--run", project / "run", "--out", tmp_path)
     places, points = read_transforms(tmp_path / "transforms.json")[0][:, :3, 3], read_capture(folder).points
-    assert len(places) == 32 and np.abs(places[:, 2]).max() < 0.15
+    assert len(places) == 128 and np.abs(places[:, 2]).max() < 0.15
     for place in places:  # There are points beyond it on every side.
         x, y = (points[:, :2] - place[:2]).T
         assert len(set(np.arctan2(y, x) // (np.pi / 4))) == 8
