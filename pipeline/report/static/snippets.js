@@ -32,7 +32,7 @@ class SnippetBrowser {
       this.step(steps);
     };
     byId("height").oninput = () => this.drawVolumes();
-    colourKey(byId("depth-key"), "depth", "depth (grey: none)", STYLE.depth_ticks.map((metres) => `${metres} m`));
+    colourKey(byId("depth-key"), "depth", "depth", STYLE.depth_ticks.map((metres) => `${metres} m`));
   }
 
   async show(number, picked) {
