@@ -27,24 +27,19 @@ SOME_REFUSED = (0, 1)
 
 
 def judge(study, name, *flags):
-    return json.loads(study.step(f"judge-{name}", "evaluate", *flags, "--device", "cpu", "--json")[0])
-
-
-def print_regrets(summaries):
-    """By building and for all: each head's regret, then each baseline's."""
-    first = next(iter(summaries.values()))
-    print(f"\n{first['snippets']} snippets\n| | {' | '.join([*summaries, *first['baselines']])} |")
-    rows = {name: [x["by_building"][name] for x in summaries.values()] for name in first["by_building"]}
-    rows = rows if len(rows) <= len(BUILDINGS) else {}
-    for name, row in (rows | {"all": list(summaries.values())}).items():
-        entrants = [*row, *row[0]["baselines"].values()]
-        print(f"| {name} | {' | '.join(format(x['regret'], '.3f') for x in entrants)} |")
+    """Prints the head's regret and each baseline's, for all and, in the outside buildings, for each."""
+    summary = json.loads(study.step(f"judge-{name}", "evaluate", *flags, "--device", "cpu", "--json")[0])
+    print(f"\n{summary['snippets']} snippets\n| | {' | '.join([summary['head'], *summary['baselines']])} |")
+    rows = summary["by_building"] if len(summary["by_building"]) <= len(BUILDINGS) else {}
+    for title, row in (rows | {"all": summary}).items():
+        print(f"| {title} | {' | '.join(format(x['regret'], '.3f') for x in (row, *row['baselines'].values()))} |")
+    entrants = summary, *summary["baselines"].values()
     print(f"| Spearman | {' | '.join(format(x['spearman'] or 0, '.3f') for x in entrants)} |", flush=True)
 
 
 def walks(study):
     study.walk_the_outside()
-    print_regrets({"shipped": judge(study, "shipped", "--cache", "outside-cache", "--split", "all")})
+    judge(study, "shipped", "--cache", "outside-cache", "--split", "all")
 
 
 def simulate(study):
@@ -52,21 +47,19 @@ def simulate(study):
     study.step("buildings", "synth", "--out", "buildings", *flags)
 
 
-def train(study, cache, head):
+def train_and_judge(study, head, cache, outside):
     run = f"runs/{cache}-{head}"
     flags = "--cache", cache, "--head", head, "--out", run, "--resume"
     print(f"{head} trained in {study.step(f'{cache}-{head}', 'train-from-cache', *flags)[1]:.0f} CPU s")
-    return run
+    for judged, split in ((cache, "test"), (outside, "all")):
+        judge(study, f"{head}-{judged}", "--run", run, "--cache", judged, "--split", split)
 
 
 def rri(study):
     study.walk_the_outside()
     simulate(study)
     study.step("label-rri", "label", "--shards", "buildings", "--cache", "rri", statuses=SOME_REFUSED)
-    runs = {DEFAULT_HEAD: train(study, "rri", DEFAULT_HEAD)}
-    for cache, split in (("rri", "test"), ("outside-cache", "all")):
-        where = "--cache", cache, "--split", split
-        print_regrets({head: judge(study, f"{head}-{cache}", "--run", run, *where) for head, run in runs.items()})
+    train_and_judge(study, DEFAULT_HEAD, "rri", "outside-cache")
 
 
 def target(study):
@@ -76,9 +69,7 @@ def target(study):
     for name, shards in {"buildings": "buildings/{7000000..7000239}", "outside": "outside"}.items():
         labels = "--shards", shards, "--cache", f"target-{name}", "--config", "target.toml"
         study.step(f"label-target-{name}", "label", *labels, statuses=SOME_REFUSED)
-    run = train(study, "target-buildings", HEAD_FOR_TARGETS)
-    for cache, split in (("target-buildings", "test"), ("target-outside", "all")):
-        print_regrets({HEAD_FOR_TARGETS: judge(study, cache, "--run", run, "--cache", cache, "--split", split)})
+    train_and_judge(study, HEAD_FOR_TARGETS, "target-buildings", "target-outside")
 
 
 def known(study):

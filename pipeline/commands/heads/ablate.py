@@ -1,3 +1,4 @@
+import functools
 import itertools
 import json
 import math
@@ -72,14 +73,16 @@ def command(
     settings = config.settings(AblateSettings, "ablate", seeds=seeds and seeds.split(","))
     grid = _checked(_flattened(settings.grid) | dict(map(_parse_axis, axes)))
     from pipeline.stages.judge.ablate import Variant, ablate, markdown_table
+    from pipeline.stages.train.default_head import default_head
 
+    default = functools.cache(lambda: default_head(cache))  # It opens the cache, so once for the whole grid.
     variants = {}
     for values in itertools.product(*grid.values()):
         chosen: dict[str, dict[str, Any]] = {table: {} for table in TABLES}
         for path, value in zip(grid, values, strict=True):
             table, _, setting = path.partition(".")
             chosen[table][setting] = value
-        network = head_settings(config, cache, head, chosen["head"])
+        network = head_settings(config, head, default, chosen["head"])
         texts = (value if isinstance(value, str) else json.dumps(value, default=str) for value in values)
         name = " ".join(f"{path}={text}" for path, text in zip(grid, texts, strict=True)) or network.name
         train = config.settings(TrainSettings, "train", **flags | chosen["train"])

@@ -44,13 +44,11 @@ def split_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def head_settings(
-    config: Config, cache: str, name: str | None, overrides: Mapping[str, Any] | None = None
+    config: Config, name: str | None, default: Callable[[], str], overrides: Mapping[str, Any] | None = None
 ) -> HeadSettings:
-    """The [head] table, checked against the options of the head that `name`, or else the table's `name`, chooses."""
+    """The [head] table, checked against the options of the head that `name`, the table or else `default` chooses."""
     values = {**config.tables.get("head", {}), **({"name": name} if name else {}), **(overrides or {})}
-    from pipeline.stages.train.default_head import default_head
-
-    kind = settings_class(str(values.pop("name") if "name" in values else default_head(cache)))
+    kind = settings_class(str(values.pop("name") if "name" in values else default()))
     for option in sorted(values.keys() - kind.model_fields.keys()):
         if others := [other for other in HEADS if option in settings_class(other).model_fields]:
             raise InputError(

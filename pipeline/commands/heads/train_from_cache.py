@@ -53,7 +53,9 @@ def command(
     """
     settings = config.settings(TrainSettings, "train", **flags)
     binner = config.settings(BinnerSettings, "binner", metric=metric, classes=classes)
-    chosen = head_settings(config, cache, head) if head or "head" in config.tables else None
+    from pipeline.stages.train.default_head import default_head
+
+    chosen = head_settings(config, head, lambda: default_head(cache)) if head or "head" in config.tables else None
     from pipeline.stages.train.run import train
 
     train(
